@@ -1,0 +1,99 @@
+"""`recirc bench`, which is also `python -m recirc_core.bench`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import transformers
+from typer import Option
+
+from recirc_core.bench.memory import peak_memory
+from recirc_core.bench.subjects import SHAPES, Subject
+from recirc_core.bench.timing import Contest, Figures
+from recirc_core.errors import InputError
+from recirc_core.models import hardware
+from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
+
+PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length", "tradeoff")
+BASELINES = ("stock", "plain", "800 tokens")
+
+
+def bench(
+    model: Annotated[str | None, Option(help="A Hugging Face name or a folder.")] = None,
+    shape: Annotated[str | None, Option(help="Or random weights in a Gemma 3 shape: 1b, 4b or 12b.")] = None,
+    source: Annotated[int | None, Option(help="With --shape, the paper's by default.")] = None,
+    destination: int | None = None,
+    alpha: float = PAPER_ALPHA,
+    beta: str = "1",
+    ramp: int = 0,
+    tokens: Annotated[int, Option(min=2, help="The length of the prompt and of the scored text.")] = 512,
+    repeats: Annotated[int, Option(min=1)] = 5,
+    parts: Annotated[str, Option(help=f"Any of {', '.join(PARTS)}.")] = ",".join(PARTS[:-1]),
+    cells: Annotated[int | None, Option(min=1, help="Sweep an even sample of this many cells.")] = None,
+    text: Annotated[Path | None, Option(help="By default, the bundled passages.")] = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    as_json: Annotated[bool, Option("--json")] = False,
+) -> None:
+    """Measure speed and memory against stock transformers and our plain side."""
+    wanted = {part.strip() for part in parts.split(",")}
+    if unknown := wanted.difference(PARTS):
+        raise InputError(f"There is no part called {min(unknown)!r}. The parts are {', '.join(PARTS)}.")
+    if (model is None) == (shape is None) or (shape is not None and shape.lower() not in SHAPES):
+        raise InputError(f"Give either --model, or --shape with one of {', '.join(SHAPES)}.")
+    if shape and source is None and destination is None:
+        source, destination = SHAPES[shape.lower()][1]
+    if source is None or destination is None:
+        raise InputError("Give --source and --destination.")
+    setting = Recirculation(source, destination, alpha, parse_beta(beta), ramp)
+    subject = Subject(model or str(shape).lower(), shape is not None, setting, device, dtype, text)
+    check_layers(setting, subject.config().get_text_config().num_hidden_layers)
+
+    # Memory goes first, while this process holds no model of its own.
+    results: dict[str, Any] = {"memory": peak_memory(subject)} if "memory" in wanted else {}
+    contest = Contest(subject, tokens, repeats)
+    for part in PARTS[1:]:
+        if part in wanted:
+            print(f"Measuring {part}", file=sys.stderr)
+            results[part] = contest.sweep(cells) if part == "sweep" else getattr(contest, part)()
+    conditions = {
+        "model": f"random weights, {subject.name} shape" if subject.random else subject.name,
+        "setting": str(setting),
+        "tokens": tokens,
+        "rounds": contest.rounds(),
+        "device": hardware.describe(contest.model.stack.device),
+        "dtype": contest.model.dtype_name,
+        "cuda_graphs": bool(contest.model.graphs.idle),
+        "torch": torch.__version__,
+        "transformers": transformers.__version__,
+    }
+    ratios = {part: _ratios(figures) for part, figures in results.items() if part not in ("memory", "tradeoff")}
+    if as_json:
+        print(json.dumps(conditions | results | {"ratios": ratios}))
+    else:
+        _print(conditions, results, ratios)
+
+
+def _ratios(figures: Figures) -> dict[str, Figures]:
+    return {
+        name: {base: value / figures[base] for base in BASELINES if base in figures and base != name}
+        for name, value in figures.items()
+    }
+
+
+def _print(conditions: dict[str, Any], results: dict[str, Any], ratios: dict[str, dict[str, Figures]]) -> None:
+    for name, value in conditions.items():
+        print(f"{name}: {value}")
+    for part, figures in results.items():
+        print(f"\n{part}")
+        if part == "tradeoff":
+            for row in figures:
+                print(
+                    "  chunk {chunk:4}, {rounds} rounds: {seconds:7.3f} s, largest error {error:.1e} nats".format(**row)
+                )
+            continue
+        for name, value in figures.items():
+            against = "".join(f"{ratio:8.2f}x {base}" for base, ratio in ratios.get(part, {}).get(name, {}).items())
+            print(f"  {name:20}{value:9.4f} {'GiB' if part == 'memory' else 's'}{against}")

@@ -1,0 +1,219 @@
+"""Each command reads its options, runs one experiment and prints the result."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from recirc_core import tables, texts, wording
+from recirc_core.cli import options as opt
+from recirc_core.cli.session import choose_model, choose_setting, open_lab, warn, with_progress
+from recirc_core.errors import InputError
+from recirc_core.examples import examples
+from recirc_core.experiments.compare import check_request
+from recirc_core.experiments.compare import compare as run_compare
+from recirc_core.experiments.score import DEFAULT_SCORE_TOKENS
+from recirc_core.experiments.score import score as run_score
+from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS
+from recirc_core.experiments.sweep import sweep as run_sweep
+from recirc_core.experiments.tune import Plan, split
+from recirc_core.experiments.tune import tune as run_tune
+from recirc_core.experiments.windows import DEFAULT_WINDOW, cut
+from recirc_core.files import write_atomically
+from recirc_core.models.many import every_pair
+from recirc_core.presets import save_preset, tuned_setting
+from recirc_core.records import DEFAULT_ANSWER_TOKENS, Preset, Request, Score
+from recirc_core.settings import MAX_TEMPERATURE, PAPER_ALPHA, Recirculation, parse_beta, real_number
+
+
+def serve(
+    port: Annotated[int | None, Option(min=1, max=65535, help="By default GRADIO_SERVER_PORT, or 7860.")] = None,
+    model: Annotated[list[str] | None, Option(help="Repeat it to offer several; the first is the default.")] = None,
+) -> None:
+    """Open the explorer's page."""
+    from recirc_core.ui.server import launch  # Gradio takes seconds to import, and no other command needs it.
+
+    launch(model or [], port)
+
+
+def compare(
+    prompt: Annotated[str, Argument(help="A chat model answers it, and any other continues it.")],
+    model: opt.ModelName = None,
+    source: opt.Source = None,
+    destination: opt.Destination = None,
+    alpha: opt.Alpha = None,
+    beta: opt.Beta = None,
+    ramp: opt.Ramp = None,
+    max_new_tokens: Annotated[int, Option(help="The longest answer.")] = DEFAULT_ANSWER_TOKENS,
+    temperature: Annotated[float, Option(help="0 always takes the likeliest token.")] = 0.0,
+    seed: Annotated[int, Option(help="Both sides draw the same random numbers from it.")] = 0,
+    prefill: opt.PrefillWay = "auto",
+    bos: opt.Bos = True,
+    device: opt.Device = "auto",
+    dtype: opt.Dtype = "auto",
+    as_json: opt.Json = False,
+) -> None:
+    """Answer one prompt with and without recirculation. The page can open what --json prints."""
+    card = choose_model(model)
+    request = Request(
+        prompt=prompt,
+        setting=choose_setting(card, source, destination, alpha, beta, ramp),
+        max_new_tokens=max_new_tokens,
+        temperature=real_number("temperature", temperature, 0, MAX_TEMPERATURE),
+        seed=seed,
+        prefill=prefill,
+        bos=bos,
+    )
+    check_request(request, card.layers)
+    run = with_progress(run_compare(open_lab(card, device, dtype), request))
+    warn(wording.warnings(run.score.provenance, run.score.text))
+    if as_json:
+        print(json.dumps(run.model_dump()))
+        return
+    for side, answer in run.answers:
+        timing = answer.timing
+        speed = f", {timing.tokens_per_second:.1f} tokens a second" if timing.tokens_per_second else ""
+        print(
+            f"{side.capitalize()} (prefill {timing.prefill_seconds:.2f} s, first token {timing.first_token_seconds:.2f} s{speed})"
+        )
+        # A model's text must not steer the terminal.
+        print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", answer.text), end="\n\n")
+    print(wording.parting(run.answers))
+    _print_score(run.score)
+
+
+def score(
+    files: opt.Files = None,
+    model: opt.ModelName = None,
+    source: opt.Source = None,
+    destination: opt.Destination = None,
+    alpha: opt.Alpha = None,
+    beta: opt.Beta = None,
+    ramp: opt.Ramp = None,
+    max_tokens: opt.MaxTokens = DEFAULT_SCORE_TOKENS,
+    window: opt.Window = DEFAULT_WINDOW,
+    prefill: opt.PrefillWay = "auto",
+    bos: opt.Bos = True,
+    column: opt.Column = None,
+    device: opt.Device = "auto",
+    dtype: opt.Dtype = "auto",
+    csv: opt.Csv = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Measure how one setting changes perplexity on a text."""
+    corpus = texts.from_files(files, column) if files else texts.passages("held-out")
+    card = choose_model(model)
+    setting = choose_setting(card, source, destination, alpha, beta, ramp)
+    lab = open_lab(card, device, dtype)
+    result = with_progress(run_score(lab, cut(lab.model, corpus, max_tokens, window, bos), setting, prefill))
+    warn(wording.warnings(result.provenance, result.text))
+    if as_json:
+        summary = result.model_dump(exclude={"tokens"})
+        print(json.dumps(summary.pop("change") | summary))
+    else:
+        _print_score(result)
+        print(wording.text_used(result.text))
+    if csv:
+        write_atomically(csv, tables.to_csv(tables.token_table(result)))
+
+
+def sweep(
+    files: opt.Files = None,
+    model: opt.ModelName = None,
+    alpha: Annotated[float, Option(help="The strength, from 0 to 1.")] = PAPER_ALPHA,
+    beta: opt.Beta = None,
+    ramp: opt.Ramp = None,
+    max_tokens: opt.MaxTokens = DEFAULT_SWEEP_TOKENS,
+    window: opt.Window = DEFAULT_WINDOW,
+    stride: opt.Stride = 1,
+    prefill: opt.PrefillWay = "auto",
+    bos: opt.Bos = True,
+    column: opt.Column = None,
+    device: opt.Device = "auto",
+    dtype: opt.Dtype = "auto",
+    csv: opt.Csv = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
+    corpus = texts.from_files(files, column) if files else texts.passages("tuning")
+    card = choose_model(model)
+    pairs = every_pair(card.layers, _at_any_pair(alpha, beta, ramp), stride)
+    lab = open_lab(card, device, dtype)
+    result = with_progress(run_sweep(lab, cut(lab.model, corpus, max_tokens, window, bos), pairs, prefill))
+    warn(wording.warnings(result.provenance, result.text))
+    if as_json:
+        print(json.dumps(result.model_dump()))
+    else:
+        noise = sum(not cell.beyond_noise for cell in result.cells)
+        print(f"{len(result.cells)} pairs at strength {alpha:g}, of which {noise} can't be told from noise. The best:")
+        for cell in sorted(result.cells, key=lambda cell: cell.change_percent)[:10]:
+            print(
+                f"{cell.source:4}→{cell.destination:<3} {wording.percent(cell.change_percent):>8}  ({wording.interval(cell)})"
+            )
+        print(wording.text_used(result.text), wording.BEST_CELL_WARNING, "`recirc tune` does that.")
+    if csv:
+        write_atomically(csv, tables.to_csv(tables.cell_table(result)))
+
+
+def tune(
+    files: opt.Files = None,
+    model: opt.ModelName = None,
+    held_out: Annotated[
+        list[Path] | None, Option(help="Files to judge the winner on. By default, every second document.")
+    ] = None,
+    alpha: Annotated[float, Option(help="The heatmap's strength.")] = PAPER_ALPHA,
+    beta: opt.Beta = None,
+    ramp: opt.Ramp = None,
+    max_tokens: Annotated[int, Option(help="Tokens for each cell; later stages use more.")] = DEFAULT_SWEEP_TOKENS,
+    window: opt.Window = DEFAULT_WINDOW,
+    stride: opt.Stride = 1,
+    prefill: opt.PrefillWay = "auto",
+    bos: opt.Bos = True,
+    column: opt.Column = None,
+    device: opt.Device = "auto",
+    dtype: opt.Dtype = "auto",
+    save: Annotated[
+        bool, Option("--save", help="Save the setting, heatmap and an example as the model's preset.")
+    ] = False,
+    text_name: Annotated[str | None, Option(help="What the page should call the text.")] = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Find a setting, then judge it on held-out text. Run again, it resumes where it stopped."""
+    corpus = texts.from_files(files, column) if files else texts.passages("tuning")
+    corpus = texts.Corpus(text_name or corpus.name, corpus.documents)
+    if held_out:
+        parts = corpus, texts.from_files(held_out, column)
+    else:
+        parts = split(corpus) if files else (corpus, texts.passages("held-out"))
+    if save and not bos:
+        raise InputError("A preset is used with BOS, so it can't be saved from a run with --no-bos.")
+    plan = Plan(_at_any_pair(alpha, beta, ramp), max_tokens, window, stride, prefill, bos)
+    card = choose_model(model)
+    lab = open_lab(card, device, dtype)
+    result = with_progress(run_tune(lab, *parts, plan))
+    warn(wording.warnings(result.heatmap.provenance, result.heatmap.text))
+    if as_json:
+        print(json.dumps({"helps": result.helps} | result.model_dump()))
+    else:
+        print(wording.tuning_verdict(result), wording.text_used(result.held_out_text), sep="\n")
+        if result.temperature:
+            print(wording.temperature(result.temperature))
+    if save:
+        example = with_progress(run_compare(lab, examples()[0].request(card.chats, result.setting, card.layers)))
+        preset = Preset(model=card.name, settings=[tuned_setting(result)], heatmap=result.heatmap, example=example)
+        warn([f"Saved the preset as {save_preset(preset)}"])
+
+
+def _at_any_pair(alpha: float, beta: str | None, ramp: int | None) -> Recirculation:
+    return Recirculation(1, 0, alpha, parse_beta(beta or "1"), ramp or 0)
+
+
+def _print_score(result: Score) -> None:
+    print(wording.verdict(result.change))
+    if result.change:
+        print(wording.figures(result.change))
+    if result.temperature:
+        print(wording.temperature(result.temperature))
+    print(f"{result.setting} ({wording.scoring_way(result)}), {wording.machine(result.provenance)}.")

@@ -1,0 +1,33 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from recirc_core.settings import Prefill
+
+Files = Annotated[
+    list[Path] | None,
+    Argument(help="Text, Markdown, JSON lines or CSV files. With none, the bundled passages.", show_default=False),
+]
+Column = Annotated[str | None, Option(help="The column or field that holds the text, if it isn't called text.")]
+ModelName = Annotated[
+    str | None, Option("--model", help="A Hugging Face name or a folder. By default, the one that the page opens with.")
+]
+Device = Annotated[str, Option(help="auto, cuda, mps or cpu.")]
+Dtype = Annotated[str, Option(help="auto, float32 or bfloat16.")]
+Source = Annotated[int | None, Option(help="The deep layer, from zero. With no pair, the model's preset is used.")]
+Destination = Annotated[int | None, Option(help="The shallower layer that the source is mixed into.")]
+Alpha = Annotated[float | None, Option(help="The strength, from 0 to 1. By default the preset's, or 0.07.")]
+Beta = Annotated[str | None, Option(help="The destination's weight: a number (1 by default) or convex.")]
+Ramp = Annotated[int | None, Option(help="Tokens over which the strength grows from zero (0 by default).")]
+PrefillWay = Annotated[
+    Prefill, Option("--prefill", help="auto is parallel where that is safe; exact is token by token.")
+]
+Bos = Annotated[bool, Option(help="Begin with the start-of-text token. Leaving it out inflates gains on Gemma.")]
+MaxTokens = Annotated[int, Option(help="Tokens to read in all, BOS included.")]
+Window = Annotated[int, Option(help="Tokens in a window, BOS included.")]
+Stride = Annotated[int, Option(help="Measure only the layers that are multiples of this.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Csv = Annotated[Path | None, Option("--csv", help="Also write the result's table to this file.")]

@@ -1,0 +1,63 @@
+"""What commands do around their experiment: choose the model and the setting, and show progress."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tqdm import tqdm
+
+from recirc_core.engine.steps import Result, finish, relay
+from recirc_core.errors import InputError
+from recirc_core.experiments.jobs import Job, Lab, Progress
+from recirc_core.models.loading import load
+from recirc_core.serving.offer import Card, Offer, card_for
+from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
+from recirc_core.store import Store
+
+
+def warn(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        print(sentence, file=sys.stderr)
+
+
+def choose_model(name: str | None) -> Card:
+    if name is not None:
+        return card_for(name)
+    offer = Offer.from_owner([])
+    warn([offer.notice] if offer.notice else [])
+    return offer.default
+
+
+def open_lab(card: Card, device: str, dtype: str) -> Lab:
+    warn([f"Loading {card.name}"])
+    return Lab(load(card.name, device, dtype), Store.default())
+
+
+def choose_setting(
+    card: Card, source: int | None, destination: int | None, alpha: float | None, beta: str | None, ramp: int | None
+) -> Recirculation:
+    if source is not None and destination is not None:
+        setting = Recirculation(source, destination, PAPER_ALPHA)
+    elif source is None and destination is None:
+        setting = card.preset.settings[0].setting
+    else:
+        raise InputError("Give both --source and --destination, or neither to use the model's preset.")
+    check_layers(setting, card.layers)
+    return replace(
+        setting,
+        alpha=setting.alpha if alpha is None else alpha,
+        beta=setting.beta if beta is None else parse_beta(beta),
+        ramp=setting.ramp if ramp is None else ramp,
+    )
+
+
+def with_progress(job: Job[Result]) -> Result:
+    layout = "{desc} {percentage:3.0f}% |{bar}| {elapsed}<{remaining}"
+    interval = 0.2 if sys.stderr.isatty() else 10
+    with tqdm(total=1, bar_format=layout, delay=1, mininterval=interval, miniters=0, smoothing=0, leave=False) as bar:
+
+        def show(progress: Progress) -> None:
+            bar.set_description_str(progress.label, refresh=False)
+            bar.update((progress.fraction or 0) - bar.n)
+
+        return finish(relay(job, show))

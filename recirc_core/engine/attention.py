@@ -1,0 +1,79 @@
+"""One rule serves every pass: a row attends to itself and to the cached keys of all earlier positions.
+
+A call through a block carries *kept* rows, whose keys go to the slot of their position, and then *probe* rows: first
+passes at positions that a second pass occupies. Their keys go to spare slots past the end, where only they can see them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+ATTENTION_NAME = "recirculation"
+
+# Queries [batch, key heads, rows, head width], keys, values, an additive mask [rows, keys] and the scale.
+AttentionKernel = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
+
+
+def stock_attention(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return nn.functional.scaled_dot_product_attention(query, keys, values, mask, scale=scale)
+
+
+class Cache:
+    """Keys and values by block and slot. A second pass replaces a first by writing to the same slot."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.blocks: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def write(self, block: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        if block not in self.blocks:
+            shape = (*key.shape[:2], self.capacity, key.shape[3])
+            self.blocks[block] = (key.new_zeros(shape), value.new_zeros(shape))
+        keys, values = self.blocks[block]
+        return keys.index_copy_(2, slots, key), values.index_copy_(2, slots, value)
+
+
+@dataclass(frozen=True)
+class View:
+    """What the rows of one call see in one kind of block."""
+
+    slots: Tensor  # [rows]: where each row's key is written
+    span: slice  # the slots that any of them may read
+    mask: Tensor  # [queries per key head * rows, span], additive
+    kernel: AttentionKernel
+
+
+def visibility(positions: Tensor, slots: Tensor, span: slice, window: int | None) -> Tensor:
+    """[rows, span]: whether each row attends to each slot."""
+    columns = torch.arange(span.start, span.stop, device=positions.device)
+    earlier = columns < positions[:, None]
+    if window is not None:
+        earlier &= columns > positions[:, None] - window
+    return earlier | (columns == slots[:, None])
+
+
+def attend(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    scaling: float,
+    recirculation: tuple[int, View, Cache | None],
+    **_: object,
+) -> tuple[Tensor, None]:
+    """Called by transformers' blocks, with tensors of [batch, heads, rows, head width]."""
+    block, view, cache = recirculation
+    if cache is not None:
+        key, value = cache.write(block, view.slots, key, value)
+    # Heads that share a key head become extra rows, so that the keys are read once and never repeated.
+    folded = query.reshape(query.shape[0], key.shape[1], -1, query.shape[3])
+    output = view.kernel(folded, key[:, :, view.span], value[:, :, view.span], view.mask, scaling)
+    return output.reshape(query.shape).transpose(1, 2), None
+
+
+AttentionInterface.register(ATTENTION_NAME, attend)

@@ -1,0 +1,118 @@
+"""The band, from just above the destination to the source, is the only recurrent part. Two ways to solve it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from recirc_core.engine.attention import Cache
+from recirc_core.engine.mixing import Feedback, Mixer, at_least_float32
+from recirc_core.engine.stack import Stack
+from recirc_core.engine.steps import Steps, uncounted
+
+
+@dataclass(frozen=True)
+class BandOutput:
+    second: Tensor  # [batch, tokens, width]: every token's second pass
+    first: Tensor  # the first pass, z_s, of at least as many of the last tokens as were asked for
+    rounds: tuple[int, ...] = ()  # for each chunk; empty if the exact band ran
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How the parallel band proceeds. docs/performance.md measures the trade-off."""
+
+    chunk: int = 128
+    tolerance: float = 1.5e-4  # on any token's estimated distance from the fixed point, relative to its z_s
+    slowest_contraction: float = 0.4  # beyond this the recurrence amplifies what the tolerance lets through
+    most_rounds: int = 12
+    fixed_rounds: int | None = None  # for measuring only: this many rounds, whatever the error
+
+
+def exact_band(run: Callable[[Tensor, int], Tensor], mix: Mixer, z_d: Tensor, work: int) -> Steps[BandOutput]:
+    """A token at a time. `run` takes consecutive rows, from a given position, through the band.
+
+    Each step is an ordinary causal call on two rows: the second pass of one token, then the first pass of the next.
+    """
+    positions = torch.arange(z_d.shape[1], device=z_d.device)
+    second, z_s = torch.empty_like(z_d), torch.empty_like(z_d)
+    z_s[:, :1] = run(z_d[:, :1], 0)
+    for t in range(z_d.shape[1]):
+        this, following = slice(t, t + 1), slice(t + 1, t + 2)
+        mixed = mix(z_d[:, this], z_s[:, this], positions[this])
+        output = run(torch.cat([mixed, z_d[:, following]], dim=1), t)
+        second[:, this], z_s[:, following] = output[:, :1], output[:, 1:]
+        yield work
+    return BandOutput(second, z_s)
+
+
+def parallel_band(
+    stack: Stack, feedback: Feedback, z_d: Tensor, wanted: int, cache: Cache, schedule: Schedule
+) -> Steps[BandOutput | None]:
+    """A chunk at a time, with first passes for the last `wanted` tokens. None if rounds contract too slowly."""
+    count = z_d.shape[1]
+    chunks: list[BandOutput] = []
+    for start in range(0, count, schedule.chunk):
+        states = z_d[:, start : start + schedule.chunk]
+        wanted_here = max(0, wanted - (count - start - states.shape[1]))
+        chunk = yield from uncounted(_settle(stack, feedback, states, start, wanted_here, cache, schedule))
+        if chunk is None:
+            yield -start * len(feedback.band)
+            return None
+        chunks.append(chunk)
+        yield states.shape[1] * len(feedback.band)
+    return BandOutput(
+        second=torch.cat([chunk.second for chunk in chunks], dim=1),
+        first=torch.cat([chunk.first for chunk in chunks], dim=1),
+        rounds=tuple(chunk.rounds[0] for chunk in chunks),
+    )
+
+
+def _settle(
+    stack: Stack, feedback: Feedback, z_d: Tensor, start: int, wanted: int, cache: Cache, schedule: Schedule
+) -> Steps[BandOutput | None]:
+    """Iterate z_s to its fixed point, from the guess of a plain pass."""
+    count = z_d.shape[1]
+    positions = torch.arange(start, start + count, device=z_d.device)
+    z_s, _ = yield from stack.chunk(feedback.band, z_d, z_d[:, :0], start, cache)
+    convergence = _Convergence(schedule.tolerance, z_d.dtype)
+    for round_number in range(1, (schedule.fixed_rounds or schedule.most_rounds) + 1):
+        # Unwanted first passes serve only the next round, so a round that is foreseen to be the last drops them.
+        probes = z_d[:, max(0, count - wanted) :] if convergence.settles_within(1) else z_d
+        second, first = yield from stack.chunk(feedback.band, feedback.mix(z_d, z_s, positions), probes, start, cache)
+        if first.shape[1] < count or round_number == schedule.fixed_rounds:
+            return BandOutput(second, first, (round_number,))
+        if schedule.fixed_rounds is None:
+            convergence.observe(z_s, first)
+            if convergence.settles_within(0):
+                return BandOutput(second, first, (round_number,))
+            if round_number > 1 and not convergence.contraction <= schedule.slowest_contraction:
+                break
+        z_s = first
+    return None
+
+
+class _Convergence:
+    """Estimates the distance to the fixed point from how far z_s moved, and how fast that movement shrinks."""
+
+    def __init__(self, tolerance: float, dtype: torch.dtype) -> None:
+        self.tolerance = tolerance
+        # Movement never falls below rounding, which in bfloat16 is far above the tolerance.
+        self.rounding = 5 * torch.finfo(dtype).eps
+        self.largest = self.mean = torch.inf
+        self.contraction = 1.0
+
+    def observe(self, before: Tensor, after: Tensor) -> None:
+        before, after = at_least_float32(before), at_least_float32(after)
+        movement = (after - before).norm(dim=-1) / after.norm(dim=-1).clamp_min(1e-30)
+        self.largest, mean = torch.stack([movement.max(), movement.mean()]).tolist()
+        if self.mean < torch.inf:
+            self.contraction = mean / self.mean
+        self.mean = mean
+
+    def settles_within(self, rounds: int) -> bool:
+        if self.largest <= self.rounding:
+            return True
+        rate = self.contraction
+        return rate < 1 and self.largest * rate ** (rounds + 1) / (1 - rate) <= self.tolerance

@@ -1,0 +1,128 @@
+"""The decoding step as a CUDA graph: one launch for a token instead of a thousand."""
+
+import copy
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from recirc_core.engine.attention import Cache
+from recirc_core.engine.decoding import Decoder, DecodeState, step
+from recirc_core.engine.stack import Stack
+
+# Turns a step into a function that does the same again on the same tensors. It may run the step to do so.
+Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
+
+GRAPHS_KEPT = 4
+SMALLEST_CAPACITY = 512
+
+
+def capture_cuda(run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    # Libraries set themselves up on their first call in a stream, which must not be recorded.
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        run()
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        logits = run()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return logits
+
+    return replay
+
+
+class CapturedStep:
+    """A step over tensors of its own, into which any decoder of the same pair and size can be loaded."""
+
+    def __init__(self, decoder: Decoder, capacity: int, capture: Capture) -> None:
+        stack, state = decoder.stack, decoder.state
+        feedback = decoder.feedback and replace(decoder.feedback, mix=copy.deepcopy(decoder.feedback.mix))
+        own = DecodeState(Cache(capacity), state.position.clone(), copy.deepcopy(state.mixed))
+        token = torch.zeros((1, 1), dtype=torch.long, device=stack.device)
+        self.feedback, self.state, self.token = feedback, own, token
+
+        def eager() -> Tensor:
+            return step(stack, feedback, own, token, 0, capacity)
+
+        self.load(decoder)
+        self.replay = capture(eager)
+        # Two steps, since a graph that froze the position or the mixed state gets the first one right.
+        expected, actual = (self._two_steps(decoder, run) for run in (eager, self.replay))
+        tolerance = 1e-4 if stack.dtype == torch.float32 else 2e-2
+        if not (actual - expected).norm() <= tolerance * expected.norm():
+            raise RuntimeError("its logits differ from the eager step's")
+
+    def _two_steps(self, decoder: Decoder, run: Callable[[], Tensor]) -> Tensor:
+        self.load(decoder)
+        run()
+        return run().clone()
+
+    def load(self, decoder: Decoder) -> None:
+        slots = torch.arange(decoder.tokens, device=self.token.device)
+        for block, (keys, values) in decoder.state.cache.blocks.items():
+            self.state.cache.write(block, slots, keys[:, :, : decoder.tokens], values[:, :, : decoder.tokens])
+        self.state.position.copy_(decoder.state.position)
+        if self.feedback and decoder.feedback and self.state.mixed is not None and decoder.state.mixed is not None:
+            self.state.mixed.copy_(decoder.state.mixed)
+            self.feedback.mix.load_state_dict(decoder.feedback.mix.state_dict())
+
+    def __call__(self, token: Tensor) -> Tensor:
+        self.token.copy_(token)
+        return self.replay()
+
+
+class GraphPool:
+    """Keeps the most recently used steps. One that is lent out is off the list, so no two answers share it."""
+
+    def __init__(self, capture: Capture | None) -> None:
+        self.capture = capture
+        self.idle: list[tuple[Hashable, CapturedStep]] = []
+        self._lock = threading.Lock()
+
+    @classmethod
+    def for_stack(cls, stack: Stack) -> "GraphPool":
+        def capture(run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+            with torch.cuda.device(stack.device):
+                return capture_cuda(run)
+
+        return cls(capture if stack.device.type == "cuda" else None)
+
+    @contextmanager
+    def fastest(self, decoder: Decoder, new_tokens: int) -> Iterator[Callable[[Tensor], Tensor]]:
+        """A captured step that goes on from the decoder, or else the decoder itself."""
+        # Powers of two, so that few sizes are captured, with room for the two steps of the check.
+        capacity = max(SMALLEST_CAPACITY, 1 << (decoder.tokens + new_tokens + 1).bit_length())
+        key = (decoder.feedback and (decoder.feedback.band, type(decoder.feedback.mix)), capacity)
+        captured = self._take(key) or self._capture(decoder, capacity)
+        if captured is None:
+            yield decoder
+            return
+        try:
+            captured.load(decoder)
+            yield captured
+        finally:
+            with self._lock:
+                self.idle = [*self.idle, (key, captured)][-GRAPHS_KEPT:]
+
+    def _take(self, key: Hashable) -> CapturedStep | None:
+        with self._lock:
+            keys = [kept for kept, _ in self.idle]
+            return self.idle.pop(keys.index(key))[1] if key in keys else None
+
+    def _capture(self, decoder: Decoder, capacity: int) -> CapturedStep | None:
+        if self.capture is None:
+            return None
+        try:
+            return CapturedStep(decoder, capacity, self.capture)
+        except RuntimeError as error:
+            warnings.warn(f"Decoding without CUDA graphs, which is slower. The graph failed: {error}", stacklevel=2)
+            self.capture = None
+            return None

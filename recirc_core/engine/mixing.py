@@ -1,0 +1,59 @@
+"""What the second pass starts from: the destination's state with a little of the source's mixed in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+
+def at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+class Mixer(nn.Module):
+    """z' = beta * z_d + alpha * (|z_d| / |z_s|) * z_s. A subclass says where alpha and beta come from."""
+
+    def weights(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Alpha and beta, each broadcastable to [batch, tokens, width]."""
+        raise NotImplementedError
+
+    def forward(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> Tensor:
+        """States are [batch, tokens, width] and positions are [tokens]."""
+        destination, source = at_least_float32(z_d), at_least_float32(z_s)
+        alpha, beta = self.weights(destination, source, positions)
+        source_norm = source.norm(dim=-1, keepdim=True)
+        scale = destination.norm(dim=-1, keepdim=True) / torch.where(source_norm > 0, source_norm, 1)
+        return (beta * destination + alpha * scale * source).to(z_d.dtype)
+
+
+class FixedMixer(Mixer):
+    """The paper's fixed coefficients: one (alpha, beta, ramp) for the whole batch, or one for each item.
+
+    They are held in a tensor so that a captured CUDA graph can be given new ones.
+    """
+
+    def __init__(self, strengths: Sequence[tuple[float, float | Literal["convex"], int]]) -> None:
+        super().__init__()
+        rows = [(alpha, 1, 1, ramp) if beta == "convex" else (alpha, beta, 0, ramp) for alpha, beta, ramp in strengths]
+        self.coefficients = nn.Buffer(torch.tensor(rows, dtype=torch.float32).T[:, :, None, None])
+
+    def weights(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        alpha, beta, convex, ramp = self.coefficients
+        alpha = alpha * torch.where(positions[:, None] < ramp, positions[:, None] / ramp, 1)
+        return alpha, beta - convex * alpha
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """A setting as the engine takes it. `gentle` says that it is weak enough for the parallel band to be tried."""
+
+    source: int
+    destination: int
+    mix: Mixer
+    gentle: bool
+
+    @property
+    def band(self) -> range:
+        return range(self.destination + 1, self.source + 1)

@@ -1,0 +1,95 @@
+"""Reading a known text: the blocks below the band, the band, then the blocks above it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from recirc_core.engine.attention import Cache
+from recirc_core.engine.band import BandOutput, Schedule, exact_band, parallel_band
+from recirc_core.engine.mixing import Feedback
+from recirc_core.engine.stack import Stack
+from recirc_core.engine.steps import Steps
+
+CPU_CHUNK, ACCELERATOR_CHUNK = 256, 2048
+# On fewer tokens than this, rounds save next to nothing.
+SHORTEST_PARALLEL = 16
+
+
+@dataclass(frozen=True)
+class Reading:
+    hidden: Tensor  # [batch, wanted, width]: first passes of the last tokens, out of the last block
+    mixed: Tensor | None = None  # [batch, 1, width]: the last token's z'
+    rounds: tuple[int, ...] = ()
+
+
+def default_schedule(stack: Stack) -> Schedule:
+    # An accelerator is bound by the number of calls, and a CPU by the number of rounds, which grows with the chunk.
+    return Schedule() if stack.device.type == "cpu" else Schedule(chunk=ACCELERATOR_CHUNK)
+
+
+def slots_needed(tokens: int) -> int:
+    """A slot for each token, and spare ones for the probes of one chunk."""
+    return tokens + min(tokens, ACCELERATOR_CHUNK)
+
+
+def read(
+    stack: Stack, ids: Tensor, feedback: Feedback | None, schedule: Schedule | None, wanted: int, cache: Cache | None
+) -> Steps[Reading]:
+    """Read ids [batch, tokens], with the exact band if there is no schedule. Pass a cache to go on decoding from it."""
+    if feedback is None:
+        hidden = yield from plain_pass(stack, range(stack.depth), stack.embed(ids), cache)
+        return Reading(hidden[:, -wanted:])
+    z_d = yield from plain_pass(stack, range(feedback.destination + 1), stack.embed(ids), cache)
+    return (yield from recirculate(stack, z_d, feedback, schedule, wanted, cache))
+
+
+def recirculate(
+    stack: Stack, z_d: Tensor, feedback: Feedback, schedule: Schedule | None, wanted: int, cache: Cache | None
+) -> Steps[Reading]:
+    """Everything above the destination."""
+    band = yield from _band(stack, z_d, feedback, schedule, wanted, cache)
+    above = range(feedback.source + 1, stack.depth)
+    _, hidden = yield from paired_pass(stack, above, band.second, band.first[:, -wanted:], cache)
+    last = torch.arange(z_d.shape[1] - 1, z_d.shape[1], device=z_d.device)
+    return Reading(hidden, feedback.mix(z_d[:, -1:], band.first[:, -1:], last), band.rounds)
+
+
+def plain_pass(stack: Stack, blocks: range, hidden: Tensor, cache: Cache | None = None) -> Steps[Tensor]:
+    output, _ = yield from paired_pass(stack, blocks, hidden, hidden[:, :0], cache)
+    return output
+
+
+def paired_pass(
+    stack: Stack, blocks: range, second: Tensor, first: Tensor, cache: Cache | None = None
+) -> Steps[tuple[Tensor, Tensor]]:
+    """Second passes of a whole text and first passes of its last tokens, through blocks that feed nothing back."""
+    count = second.shape[1]
+    cache = cache or Cache(slots_needed(count))
+    size = CPU_CHUNK if stack.device.type == "cpu" else ACCELERATOR_CHUNK
+    if first.shape[1] > size // 2:
+        size //= 2
+    unprobed = count - first.shape[1]
+    seconds, firsts = [], []
+    for start in range(0, count, size):
+        probes = first[:, max(0, start - unprobed) : max(0, start + size - unprobed)]
+        kept, probed = yield from stack.chunk(blocks, second[:, start : start + size], probes, start, cache)
+        seconds.append(kept)
+        firsts.append(probed)
+    return torch.cat(seconds, dim=1), torch.cat(firsts, dim=1)
+
+
+def _band(
+    stack: Stack, z_d: Tensor, feedback: Feedback, schedule: Schedule | None, wanted: int, cache: Cache | None
+) -> Steps[BandOutput]:
+    cache = cache or Cache(slots_needed(z_d.shape[1]))
+    if schedule and feedback.gentle and z_d.shape[1] >= SHORTEST_PARALLEL:
+        settled = yield from parallel_band(stack, feedback, z_d, wanted, cache, schedule)
+        if settled:
+            return settled
+
+    # From the first token even if some chunks did settle: feedback this strong would amplify their small errors.
+    def run(hidden: Tensor, start: int) -> Tensor:
+        return stack.run(feedback.band, hidden, stack.rows(start, hidden.shape[1]), cache)
+
+    return (yield from exact_band(run, feedback.mix, z_d, len(feedback.band)))

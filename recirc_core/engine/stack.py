@@ -1,0 +1,91 @@
+"""A model's own blocks, called one by one. Nothing about a request is kept here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from recirc_core.engine.attention import AttentionKernel, Cache, View, stock_attention, visibility
+from recirc_core.engine.readout import Readout
+from recirc_core.engine.steps import Steps
+
+
+@dataclass(frozen=True, eq=False)
+class BlockKind:
+    """Local and global blocks differ in their window and their rotary table."""
+
+    window: int | None
+    rotary: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Where the rows of one call stand in the text."""
+
+    positions: Tensor  # [1, rows]
+    rotations: dict[BlockKind, tuple[Tensor, Tensor]]
+    views: dict[BlockKind, View]
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    embed: nn.Module
+    blocks: Sequence[nn.Module]
+    kinds: Sequence[BlockKind]
+    readout: Readout
+    queries_per_key: int
+    device: torch.device
+    dtype: torch.dtype
+    attention: AttentionKernel = stock_attention
+
+    @property
+    def depth(self) -> int:
+        return len(self.blocks)
+
+    def rows(self, start: int, kept: int, probes: int = 0) -> Rows:
+        """`kept` rows from position `start` on, then probes of the last `probes` of those positions."""
+        end = start + kept
+        slots = torch.arange(start, end + probes, device=self.device)
+        positions = torch.where(slots < end, slots, slots - probes) if probes else slots
+        return self.rows_at(positions, slots, earliest=start, slot_limit=end + probes)
+
+    def rows_at(self, positions: Tensor, slots: Tensor, earliest: int, slot_limit: int) -> Rows:
+        """Rows given as tensors. The two bounds only spare the reading of slots that are masked anyway."""
+        like = torch.zeros((), dtype=self.dtype, device=self.device)
+        rotations, views = {}, {}
+        for kind in set(self.kinds):
+            span = slice(max(0, earliest - kind.window + 1) if kind.window else 0, slot_limit)
+            mask = torch.where(visibility(positions, slots, span, kind.window), like, -torch.inf)
+            views[kind] = View(slots, span, mask.repeat(self.queries_per_key, 1), self.attention)
+            rotations[kind] = kind.rotary(like, positions[None])
+        return Rows(positions[None], rotations, views)
+
+    def block(self, index: int, hidden: Tensor, rows: Rows, cache: Cache | None) -> Tensor:
+        """[batch, rows, width] in and out. With no cache the rows start at zero, and gradients can flow."""
+        kind = self.kinds[index]
+        output: Tensor = self.blocks[index](
+            hidden,
+            attention_mask=None,
+            position_ids=rows.positions,
+            position_embeddings=rows.rotations[kind],
+            recirculation=(index, rows.views[kind], cache),
+        )
+        return output
+
+    def run(self, blocks: range, hidden: Tensor, rows: Rows, cache: Cache | None) -> Tensor:
+        for index in blocks:
+            hidden = self.block(index, hidden, rows, cache)
+        return hidden
+
+    def chunk(
+        self, blocks: range, kept: Tensor, probes: Tensor, start: int, cache: Cache | None
+    ) -> Steps[tuple[Tensor, Tensor]]:
+        """Take kept rows, and probes of their last positions, through blocks side by side."""
+        count = kept.shape[1]
+        rows = self.rows(start, count, probes.shape[1])
+        hidden = torch.cat([kept, probes], dim=1)
+        for index in blocks:
+            hidden = self.block(index, hidden, rows, cache)
+            yield count
+        return hidden[:, :count], hidden[:, count:]

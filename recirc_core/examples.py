@@ -1,0 +1,34 @@
+"""The one-click examples in assets/examples.toml."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+
+from recirc_core.locations import bundled
+from recirc_core.records import Request
+from recirc_core.settings import Recirculation
+from recirc_core.texts import passages
+
+
+@dataclass(frozen=True)
+class Example:
+    title: str
+    story: str  # what both kinds of model read
+    question: str  # what a chat model is then asked
+    lead: str  # or the words that any other model goes on from
+    harmful: bool = False
+    passages: int = 0  # how many bundled passages go before the story, to time a long prefill
+
+    def request(self, chats: bool, setting: Recirculation, layers: int) -> Request:
+        before = "".join(f"{passage}\n\n" for passage in passages("held-out").documents[: self.passages])
+        return Request(
+            prompt=before + self.story + (self.question if chats else self.lead),
+            setting=Recirculation(layers - 1, min(2, layers - 2), 0.8) if self.harmful else setting,
+            time_exact=self.passages > 0,
+        )
+
+
+@cache
+def examples() -> list[Example]:
+    text = (bundled("assets") / "examples.toml").read_text(encoding="utf-8")
+    return [Example(**entry) for entry in tomllib.loads(text)["example"]]

@@ -1,0 +1,60 @@
+"""Losses on one window of text, through the disk cache."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+
+import torch
+from torch import Tensor
+
+from recirc_core.engine import ENGINE_VERSION
+from recirc_core.engine.steps import Steps
+from recirc_core.errors import InputError
+from recirc_core.experiments.jobs import Lab
+from recirc_core.experiments.temperature import TEMPERATURES
+from recirc_core.models.many import read_each, work
+from recirc_core.settings import Prefill, Recirculation
+
+LIKELIEST = 5
+
+# "losses" [temperatures, tokens], "likeliest" and "probabilities" [tokens, top], and the band's "rounds".
+Measured = dict[str, Tensor]
+
+
+def measure(
+    lab: Lab,
+    ids: list[int],
+    settings: Sequence[Recirculation | None],
+    prefill: Prefill,
+    detailed: bool = False,
+    on_each: Callable[[Recirculation | None, Measured], None] = lambda setting, measured: None,
+) -> Steps[list[Measured]]:
+    """One result for each setting, None being the plain model. Each is cached as soon as it is known.
+
+    `detailed` adds the other temperatures and the likeliest tokens.
+    """
+    model, stack = lab.model, lab.model.stack
+    targets = model.tensor(ids)[0, 1:]
+    results: dict[Recirculation | None, Measured] = {}
+
+    def key(setting: Recirculation | None) -> object:
+        way = setting and [astuple(setting), prefill]
+        return [ENGINE_VERSION, model.checkpoint.revision, model.dtype_name, stack.device.type, way, detailed, ids]
+
+    def read_out(setting: Recirculation | None, hidden: Tensor, rounds: Sequence[int]) -> Steps[None]:
+        temperatures, top = (TEMPERATURES, LIKELIEST) if detailed else ((1.0,), 0)
+        predictions = yield from stack.readout.predict(hidden, targets, temperatures, top)
+        if not predictions.losses.isfinite().all():
+            raise InputError(f"The model's numbers overflowed with {setting or 'no recirculation'}.")
+        results[setting] = {name: tensor.cpu().contiguous() for name, tensor in vars(predictions).items()}
+        results[setting]["rounds"] = torch.tensor(rounds, dtype=torch.int32)
+        lab.store.put(key(setting), results[setting])
+        on_each(setting, results[setting])
+
+    for setting in dict.fromkeys(settings):
+        if cached := lab.store.get(key(setting)):
+            results[setting] = cached
+            on_each(setting, cached)
+            yield work(stack.depth, [setting]) * len(targets)
+    if missing := [setting for setting in settings if setting not in results]:
+        yield from read_each(model, ids[:-1], missing, prefill, read_out)
+    return [results[setting] for setting in settings]

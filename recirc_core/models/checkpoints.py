@@ -1,0 +1,98 @@
+"""Finding a checkpoint's files, in a folder or on the Hub, without ever fetching code."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HFValidationError, RepositoryNotFoundError
+from transformers import PreTrainedConfig
+
+from recirc_core.errors import InputError, ModelUnavailable
+from recirc_core.models.families import parse_config
+
+FILE_PATTERNS = ["model*.safetensors", "*.json", "*.jinja", "tokenizer.model", "merges.txt"]
+PROBE_SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    revision: str  # the Hub's commit, or a fingerprint of the folder
+
+
+def read_config(name: str) -> PreTrainedConfig:
+    """The config of a model that can be had and is supported. It answers within seconds and fetches no weights."""
+    folder = _on_disk(name)
+    path = folder / "config.json" if folder else _download_config(name)
+    try:
+        config = json.loads(path.read_text(encoding="utf-8"))
+    except FileNotFoundError:
+        raise ModelUnavailable(f"The folder {name} holds no config.json, so it is not a model.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"The config.json of {name} can't be read: {error}") from error
+    if not isinstance(config, dict):
+        raise InputError(f"The config.json of {name} is not a model's configuration.")
+    return parse_config(config)
+
+
+def has_chat_template(name: str) -> bool:
+    """What the tokenizer will say, known before the model is loaded."""
+
+    def read(file: str) -> str:
+        try:
+            folder = _on_disk(name)
+            return (folder / file if folder else Path(hf_hub_download(name, file))).read_text(encoding="utf-8")
+        except (OSError, EntryNotFoundError):
+            return ""
+
+    return bool(re.search(r'"chat_template":\s*["\[]', read("tokenizer_config.json")) or read("chat_template.jinja"))
+
+
+def fetch(name: str) -> Checkpoint:
+    """A complete copy on disk is used as it is, so a model that has run once runs offline."""
+    if Path(name).is_dir():
+        return Checkpoint(name, Path(name), _fingerprint(Path(name)))
+    try:
+        folder = _on_disk(name) or Path(snapshot_download(name, allow_patterns=FILE_PATTERNS, ignore_patterns="*/*"))
+    except Exception as error:
+        raise ModelUnavailable(f"The download of {name} failed, and will resume next time: {error}") from error
+    return Checkpoint(name, folder, folder.name)
+
+
+def _on_disk(name: str) -> Path | None:
+    if name and Path(name).is_dir():
+        return Path(name)
+    try:
+        folder = Path(hf_hub_download(name, "config.json", local_files_only=True)).parent
+        index = folder / "model.safetensors.index.json"
+        weights = json.loads(index.read_text())["weight_map"].values() if index.exists() else ["model.safetensors"]
+    except (OSError, ValueError):
+        return None
+    needed = {*weights, "tokenizer_config.json", "tokenizer.json"}
+    return folder if all((folder / file).exists() for file in needed) else None
+
+
+def _download_config(name: str) -> Path:
+    try:
+        # Asked first because it neither retries nor hides the reason for a refusal, as a download does.
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=PROBE_SECONDS)
+        return Path(hf_hub_download(name, "config.json", etag_timeout=PROBE_SECONDS))
+    except GatedRepoError:
+        reason = "it is gated: accept its licence on huggingface.co and set HF_TOKEN to a token of that account"
+    except (RepositoryNotFoundError, HFValidationError):
+        reason = "there is no such folder, and no such model on Hugging Face"
+    except Exception as error:  # The HTTP client's errors differ between versions of huggingface_hub.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        answer = f"refused it (HTTP {status})" if status else "could not be reached"
+        reason = f"there is no such folder, and Hugging Face {answer}"
+    raise ModelUnavailable(f"The model {name!r} is not available: {reason}.")
+
+
+def _fingerprint(folder: Path) -> str:
+    files = sorted(path for pattern in FILE_PATTERNS for path in folder.glob(pattern))
+    listing = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    return "local-" + hashlib.sha256(repr(listing).encode()).hexdigest()[:16]

@@ -1,0 +1,106 @@
+"""What the machine offers: the device, its memory and the cores that this container may really use."""
+
+import math
+import os
+import platform
+from pathlib import Path
+
+import torch
+from accelerate.utils import get_max_memory
+
+from recirc_core.errors import InputError
+
+GIB = 2**30
+CGROUP = Path("/sys/fs/cgroup")
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+
+
+def on_zero_gpu() -> bool:
+    return os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
+
+
+def choose_device(name: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        return torch.device(next(kind for kind, there in present.items() if there))
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in present:
+        raise InputError(f"Unknown device {name!r}: choose auto, cuda, mps or cpu.")
+    if not present[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
+        raise InputError(f"The device {name!r} is not available on this machine.")
+    return device
+
+
+def choose_dtype(name: str, float32_bytes: int, free_bytes: int) -> torch.dtype:
+    """Prefer float32: bfloat16's rounding is as large as the effect. Never float16, in which Gemma overflows."""
+    if name != "auto" and name not in DTYPES:
+        raise InputError(f"The dtype must be auto, float32 or bfloat16, not {name!r}.")
+    if name == "auto":
+        name = "float32" if 1.5 * float32_bytes + GIB <= free_bytes else "bfloat16"
+    needed = float32_bytes * DTYPES[name].itemsize // 4
+    if needed > free_bytes:
+        raise InputError(
+            f"The model needs {needed / GIB:.1f} GiB in {name}, and only {free_bytes / GIB:.1f} GiB is free. "
+            "Choose a smaller one."
+        )
+    return DTYPES[name]
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda" and on_zero_gpu():
+        # No GPU is attached while models load there, so only its size can be asked.
+        return int(torch.cuda.get_device_properties(0).total_memory)
+    free = get_max_memory()
+    if device.type == "cuda":
+        return int(free[device.index or 0])
+    host = int(free.get("cpu") or free["mps"])
+    limit = _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
+    return min(host, limit[0] - _unreclaimable_memory()) if limit else host
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us") + _numbers("cpu/cpu.cfs_period_us")
+    return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
+
+
+def limit_threads() -> None:
+    """torch counts the host's cores. In a container with a quota, that many threads mostly wait for each other."""
+    if "OMP_NUM_THREADS" not in os.environ and usable_cores() < torch.get_num_threads():
+        torch.set_num_threads(usable_cores())
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.get_device_module(device).synchronize(*([device] if device.type == "cuda" else []))
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return "Apple GPU (MPS)"
+    lines = _read(Path("/proc/cpuinfo")).splitlines()
+    name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return f"CPU ({name}, {torch.get_num_threads()} threads)"
+
+
+def _unreclaimable_memory() -> int:
+    lines = (_read(CGROUP / "memory.stat") or _read(CGROUP / "memory/memory.stat")).splitlines()
+    return next((int(line.split()[1]) for line in lines if line.startswith(("anon ", "total_rss "))), 0)
+
+
+def _numbers(cgroup_file: str) -> list[int]:
+    """The file's numbers, or none if it is absent or says that there is no limit."""
+    words = _read(CGROUP / cgroup_file).split()
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

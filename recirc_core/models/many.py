@@ -1,0 +1,82 @@
+"""Several settings on one text. They share the plain pass and the blocks below them, and go in batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from recirc_core.engine.batch import exact_bands, plain_outputs
+from recirc_core.engine.prefill import paired_pass, recirculate
+from recirc_core.engine.steps import Steps, uncounted
+from recirc_core.models import hardware
+from recirc_core.models.model import Model
+from recirc_core.settings import Prefill, Recirculation, whole_number
+
+# From about this many settings, one exact pass for all of them is quicker than rounds for each.
+FEWEST_TO_BATCH = 6
+# On a CPU a larger batch is no faster, and only makes a heatmap fill in later.
+LARGEST_CPU_BATCH = 40
+
+# Given a setting (None for the plain model), its last-block states [tokens, width] and its rounds.
+ReadOut = Callable[[Recirculation | None, Tensor, Sequence[int]], Steps[None]]
+
+
+@torch.inference_mode()
+def read_each(
+    model: Model, ids: Sequence[int], settings: Sequence[Recirculation | None], prefill: Prefill, read_out: ReadOut
+) -> Steps[None]:
+    stack, schedule, plain = model.stack, model.schedule(prefill), None in settings
+    feedbacks = {setting: feedback for setting in settings if setting and (feedback := model.feedback(setting))}
+    layers = [feedback.destination for feedback in feedbacks.values()] + [stack.depth - 1] * plain
+    shared = plain_outputs(stack, model.tensor(ids), layers)
+    outputs = yield from (shared if plain else uncounted(shared))
+    if plain:
+        yield from read_out(None, outputs[stack.depth - 1][0], ())
+
+    if len(feedbacks) < (FEWEST_TO_BATCH if schedule else 2):
+        for setting, feedback in feedbacks.items():
+            reading = yield from recirculate(stack, outputs[feedback.destination], feedback, schedule, len(ids), None)
+            yield from read_out(setting, reading.hidden[0], reading.rounds)
+        return
+    z_d = torch.cat([outputs[setting.destination] for setting in feedbacks])
+    bands = [feedback.band for feedback in feedbacks.values()]
+    band = yield from exact_bands(stack, bands, model.mixer(list(feedbacks)), z_d)
+    for setting, second, first in zip(feedbacks, band.second, band.first, strict=True):
+        _, hidden = yield from paired_pass(stack, range(setting.source + 1, stack.depth), second[None], first[None])
+        yield from read_out(setting, hidden[0], ())
+
+
+def work(depth: int, settings: Sequence[Recirculation | None]) -> int:
+    """The work that `read_each` reports for each token."""
+    return sum(depth if setting is None else depth - 1 - setting.destination for setting in settings)
+
+
+def every_pair(depth: int, like: Recirculation, stride: int = 1) -> list[Recirculation]:
+    """The setting at each pair of layers that are multiples of `stride`, from a coarse grid to the finest."""
+    layers = range(0, depth, whole_number("stride", stride, 1, max(depth - 1, 1)))
+    pairs = [(source, destination) for destination in layers for source in layers if source > destination]
+    pairs.sort(key=lambda pair: sum(pair[0] % step > 0 or pair[1] % step > 0 for step in (2, 4)))
+    return [replace(like, source=source, destination=destination) for source, destination in pairs]
+
+
+def batches(
+    model: Model, settings: Sequence[Recirculation], tokens: int, budget: int | None = None
+) -> Iterator[list[Recirculation]]:
+    """Consecutive settings whose bands' caches and states together fit a budget in bytes."""
+    config, stack = model.config, model.stack
+    on_cpu = stack.device.type == "cpu"
+    budget = budget or min(hardware.free_memory(stack.device) // 4, hardware.GIB * (1 if on_cpu else 16))
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    cached = 2 * head_width * config.num_attention_heads // stack.queries_per_key
+    batch: list[Recirculation] = []
+    used = 0
+    for setting in settings:
+        numbers = (setting.source - setting.destination) * cached + 3 * config.hidden_size
+        size = tokens * numbers * stack.dtype.itemsize
+        if batch and (used + size > budget or (on_cpu and len(batch) == LARGEST_CPU_BATCH)):
+            yield batch
+            batch, used = [], 0
+        batch.append(setting)
+        used += size
+    yield batch

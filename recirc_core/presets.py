@@ -1,0 +1,67 @@
+"""A model's preset: the owner's, from `recirc tune --save`, laid over the one that ships."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from recirc_core import wording
+from recirc_core.errors import InputError
+from recirc_core.files import read_record, write_atomically
+from recirc_core.locations import bundled, home
+from recirc_core.records import NamedSetting, Preset, Tuning
+from recirc_core.settings import PAPER_ALPHA, Recirculation
+
+_log = logging.getLogger(__name__)
+
+
+def preset_for(model: str, layers: int) -> Preset:
+    """It always has a setting, if only an untuned one."""
+    found = [preset for folder in (home() / "presets", bundled("presets")) if (preset := _read(folder, model))]
+    settings = [named for preset in found for named in preset.settings if named.setting.source < layers]
+    return Preset(
+        model=model,
+        settings=settings or [_untuned(layers)],
+        heatmap=next((preset.heatmap for preset in found if preset.heatmap), None),
+        example=next((preset.example for preset in found if preset.example), None),
+    )
+
+
+def save_preset(preset: Preset) -> Path:
+    path = home() / "presets" / _file_name(preset.model)
+    write_atomically(path, preset.model_dump_json() + "\n")
+    return path
+
+
+def tuned_setting(tuning: Tuning) -> NamedSetting:
+    label = "Tuned for this model" if tuning.helps else "Best found, but no reliable gain"
+    origin = f"{wording.tuning_verdict(tuning)} The text: {tuning.held_out_text.name}."
+    if tuning.temperature:
+        origin += f" {wording.temperature(tuning.temperature)}"
+    return NamedSetting(label=label, setting=tuning.setting, origin=origin, published=False)
+
+
+def _read(folder: Path, model: str) -> Preset | None:
+    path = folder / _file_name(model)
+    try:
+        return read_record(path, Preset) if path.exists() else None
+    except InputError as error:
+        _log.warning("Leaving out a preset: %s", error)
+        return None
+
+
+def _file_name(model: str) -> str:
+    if Path(model).is_dir():
+        folder = Path(model).resolve()
+        return f"{folder.name}-{hashlib.sha256(str(folder).encode()).hexdigest()[:8]}.json"
+    return model.lower().replace("/", "--") + ".json"
+
+
+def _untuned(layers: int) -> NamedSetting:
+    # Not the paper's pair scaled by depth: on small models that lands among the ruinous shallow destinations.
+    destination = layers * 4 // 9
+    return NamedSetting(
+        label="Untuned starting point",
+        setting=Recirculation(max(layers * 7 // 9, destination + 1), destination, PAPER_ALPHA),
+        origin="Nobody has measured this setting on this model: it may do harm.",
+        published=False,
+    )

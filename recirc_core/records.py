@@ -1,0 +1,178 @@
+"""Results as plain data. `Run` and `Preset` are also file formats: docs/interface.md describes them."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
+
+from recirc_core.settings import Prefill, Recirculation
+
+DEFAULT_ANSWER_TOKENS = 48
+
+Layer = Annotated[int, Field(ge=0, lt=1024)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Provenance(Record):
+    model: str
+    revision: str
+    dtype: str
+    device: str
+    engine: int
+    date: str = Field(default_factory=lambda: datetime.now(UTC).date().isoformat())
+
+
+class Effect(Record):
+    """How perplexity changed over some tokens. Negative is better."""
+
+    tokens: NonNegativeInt
+    change_percent: float
+    interval_percent: tuple[float, float] | None  # 95%; None if the text is too short to judge
+
+    @property
+    def beyond_noise(self) -> bool:
+        return self.interval_percent is not None and (self.interval_percent[0] > 0 or self.interval_percent[1] < 0)
+
+
+class Change(Effect):
+    plain_perplexity: float
+    recirculated_perplexity: float
+
+
+class TemperatureControl(Record):
+    temperature: float  # the best for the plain model on this text
+    alone_percent: float  # what that temperature does to the plain model's perplexity
+    remaining: Change  # what recirculation changes when each side has its own best temperature
+
+
+class TextUse(Record):
+    name: str
+    tokens: NonNegativeInt  # read by the model, BOS included
+    windows: NonNegativeInt
+    window: NonNegativeInt
+    share: float  # of the text's characters
+    bos: bool
+
+
+class Token(Record):
+    text: str  # empty for all but the last token of a character
+    role: Literal["own", "template", "answer"]
+    plain: float  # losses, in nats
+    recirculated: float
+    plain_likeliest: list[tuple[str, float]]
+    recirculated_likeliest: list[tuple[str, float]]
+
+    @property
+    def delta(self) -> float:
+        return self.recirculated - self.plain
+
+
+class Score(Record):
+    provenance: Provenance
+    setting: Recirculation
+    text: TextUse
+    change: Change | None  # over the user's own tokens; None if none of them has a token before it
+    temperature: TemperatureControl | None
+    rounds: list[list[int]]  # of each chunk of each window; none where the exact band ran
+    tokens: list[Token]
+
+
+class Cell(Effect):
+    source: Layer
+    destination: Layer
+    alpha: float
+    approximate: bool = False  # stopped early, being clearly harmful
+
+
+class Sweep(Record):
+    """Cells measured on one text: many pairs for a heatmap, or many strengths for a curve."""
+
+    provenance: Provenance
+    text: TextUse
+    beta: float | Literal["convex"]
+    ramp: int
+    cells: list[Cell]
+
+
+class Tuning(Record):
+    heatmap: Sweep
+    shortlist: Sweep
+    curve: Sweep
+    setting: Recirculation
+    held_out_text: TextUse
+    held_out: Change
+    temperature: TemperatureControl | None
+
+    @property
+    def helps(self) -> bool:
+        return self.held_out.beyond_noise and self.held_out.change_percent < 0
+
+
+class Request(Record):
+    prompt: str
+    setting: Recirculation
+    max_new_tokens: int = DEFAULT_ANSWER_TOKENS
+    temperature: float = 0.0
+    seed: int = 0
+    prefill: Prefill = "auto"
+    bos: bool = True
+    time_exact: bool = False  # also time the exact prefill
+
+
+class Timing(Record):
+    prefill_seconds: NonNegativeFloat
+    first_token_seconds: NonNegativeFloat
+    tokens_per_second: NonNegativeFloat | None  # None if the first token was the last
+    rounds: list[int]
+
+
+class Answer(Record):
+    ids: list[int]  # with the stop token, if one came
+    pieces: list[str]  # the text of each
+    timing: Timing | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class Answers(Record):
+    plain: Answer
+    recirculated: Answer
+
+    @property
+    def parting(self) -> int | None:
+        """The index of the first token on which they differ."""
+        pairs = zip(self.plain.ids, self.recirculated.ids, strict=False)
+        return next((index for index, (left, right) in enumerate(pairs) if left != right), None)
+
+
+class Run(Record):
+    format: Literal["recirc-run"] = "recirc-run"
+    version: Literal[1] = 1
+    request: Request
+    prompt_tokens: NonNegativeInt
+    answers: Answers
+    exact_prefill_seconds: NonNegativeFloat | None
+    score: Score
+
+
+class NamedSetting(Record):
+    label: str
+    setting: Recirculation
+    origin: str  # who published it, or how it was measured
+    published: bool
+
+
+class Preset(Record):
+    """What is known about one model. The first setting is its default."""
+
+    format: Literal["recirc-preset"] = "recirc-preset"
+    version: Literal[1] = 1
+    model: str
+    settings: list[NamedSetting] = []
+    heatmap: Sweep | None = None
+    example: Run | None = None

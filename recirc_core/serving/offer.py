@@ -1,0 +1,49 @@
+"""The models that the owner offers, and what is known about each before it loads."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recirc_core.errors import InputError, ModelUnavailable
+from recirc_core.models.checkpoints import has_chat_template, read_config
+from recirc_core.presets import preset_for
+from recirc_core.records import Preset
+
+FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODELS = ("google/gemma-3-1b-pt", "google/gemma-3-1b-it", FALLBACK, "HuggingFaceTB/SmolLM2-360M-Instruct")
+
+
+@dataclass
+class Card:
+    name: str
+    layers: int
+    chats: bool
+    preset: Preset  # replaced as idle time fills in its example and heatmap
+
+
+def card_for(name: str) -> Card:
+    layers = read_config(name).get_text_config().num_hidden_layers
+    return Card(name, layers, has_chat_template(name), preset_for(name, layers))
+
+
+class Offer:
+    def __init__(self, names: Sequence[str], default: Card, notice: str = "") -> None:
+        self.names, self.default, self.notice = list(dict.fromkeys(names)), default, notice
+        self._cards = {default.name: default}
+
+    @classmethod
+    def from_owner(cls, names: Sequence[str]) -> "Offer":
+        """The given models, or else those in RECIRC_MODELS. Only when none is named can the fallback step in."""
+        names = names or [name.strip() for name in os.environ.get("RECIRC_MODELS", "").split(",") if name.strip()]
+        if names:
+            return cls(names, card_for(names[0]))
+        try:
+            return cls(DEFAULT_MODELS, card_for(DEFAULT_MODELS[0]))
+        except ModelUnavailable as error:
+            return cls(DEFAULT_MODELS, card_for(FALLBACK), f"Running {FALLBACK} in place of Gemma. {error}")
+
+    def card(self, name: object) -> Card:
+        if name not in self.names:
+            raise InputError(f"The model {str(name)[:100]!r} is not offered here. Choose from {', '.join(self.names)}.")
+        assert isinstance(name, str)
+        return self._cards.get(name) or self._cards.setdefault(name, card_for(name))

@@ -1,0 +1,85 @@
+"""A recirculation setting, and the checks on numbers that come from users."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal
+
+from recirc_core.errors import InputError
+
+Prefill = Literal["auto", "exact"]
+PAPER_ALPHA = 0.07
+MAX_BETA = 2
+MAX_TEMPERATURE = 2
+MAX_RAMP = 1_000_000
+MAX_SEED = 2**63 - 1
+
+
+def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"The {name} must be a whole number, not {value!r}.")
+    if int(value) < low or (high is not None and int(value) > high):
+        allowed = f"{low} or more" if high is None else f"from {low} to {high:,}"
+        raise InputError(f"The {name} must be {allowed}, not {value}.")
+    return int(value)
+
+
+def real_number(name: str, value: object, low: float, high: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"The {name} must be a finite number, not {value!r}.")
+    if not low <= float(value) <= high:
+        allowed = f"{low} or more" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"The {name} must be {allowed}, not {value}.")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class Recirculation:
+    """Mix the output of block `source` into the output of block `destination`. Blocks count from zero.
+
+    `alpha` weighs the source, once scaled to the destination's norm, and grows from zero over the first `ramp`
+    tokens. `beta` weighs the destination: a number, or "convex" for one minus that token's alpha.
+    """
+
+    source: int
+    destination: int
+    alpha: float
+    beta: float | Literal["convex"] = 1.0
+    ramp: int = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.beta, str) and self.beta != "convex":
+            raise InputError(f'The beta must be a number or "convex", not {self.beta!r}.')
+        # Stored as plain ints and floats, so that equal settings have equal cache keys.
+        checked = {
+            "source": whole_number("source layer", self.source, 0),
+            "destination": whole_number("destination layer", self.destination, 0),
+            "alpha": real_number("strength (alpha)", self.alpha, 0, 1),
+            "beta": self.beta if self.beta == "convex" else real_number("beta", self.beta, 0, MAX_BETA),
+            "ramp": whole_number("ramp", self.ramp, 0, MAX_RAMP),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if self.source <= self.destination:
+            raise InputError(
+                f"The source layer ({self.source}) must be above the destination layer ({self.destination})."
+            )
+
+    def __str__(self) -> str:
+        beta = "" if self.beta == 1 else f", beta {self.beta}"
+        ramp = f", ramp {self.ramp}" if self.ramp else ""
+        return f"{self.source}→{self.destination} at {self.alpha:g}{beta}{ramp}"
+
+
+def check_layers(setting: Recirculation, layers: int) -> None:
+    if setting.source >= layers:
+        raise InputError(f"The source layer {setting.source} is out of range: this model has layers 0 to {layers - 1}.")
+
+
+def parse_beta(text: str) -> float | Literal["convex"]:
+    if text.strip().lower() == "convex":
+        return "convex"
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f'The beta must be a number or "convex", not {text!r}.') from None

@@ -1,0 +1,152 @@
+"""The user's text, pasted or in files, as a list of documents."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from recirc_core.errors import InputError
+from recirc_core.locations import bundled
+
+MAX_FILE_MEGABYTES = 20
+MAX_FILE_BYTES = MAX_FILE_MEGABYTES * 2**20
+EXTENSIONS = (".txt", ".md", ".jsonl", ".csv", ".tsv")
+TEXT_COLUMNS = ("text", "prompt")
+_TITLE_ROWS = 10
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    documents: Sequence[str]
+
+
+def clean(text: str) -> str:
+    """One kind of line ending, and no half of a surrogate pair, which tokenizers refuse."""
+    whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return whole.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def from_pasted(text: str) -> Corpus:
+    if len(text) > MAX_FILE_BYTES:
+        raise InputError(f"The text is too long: the limit is {MAX_FILE_MEGABYTES} MB.")
+    return Corpus("your text", _documents([text], "The text"))
+
+
+def from_files(paths: Sequence[Path], column: str | None = None) -> Corpus:
+    """A text file is one document, and so is each row of a table or of JSON lines."""
+    name = ", ".join(path.name for path in paths) if len(paths) <= 3 else f"{len(paths)} files"
+    return Corpus(name, [document for path in paths for document in _read(path, column)])
+
+
+def passages(part: Literal["tuning", "held-out"]) -> Corpus:
+    paths = sorted((bundled("assets") / "passages" / part).glob("*.txt"))
+    return Corpus(f"bundled {part} passages (model-written)", from_files(paths).documents)
+
+
+def _read(path: Path, column: str | None) -> list[str]:
+    extension = path.suffix.lower()
+    text = _decode(path)
+    if extension not in EXTENSIONS:
+        raise InputError(f"{path.name} is of a kind that can't be read. Use one of {', '.join(EXTENSIONS)}.")
+    if extension in (".txt", ".md") or not text.strip():
+        return _documents([text], path.name)
+    read_rows = _json_rows if extension == ".jsonl" else _table_rows
+    return _documents(read_rows(text, path.name, column), path.name)
+
+
+def _documents(texts: list[str], source: str) -> list[str]:
+    documents = [clean(text).strip("\n") for text in texts if text.strip()]
+    if not documents:
+        raise InputError(f"{source} is empty.")
+    return documents
+
+
+def _decode(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {error.strerror}.") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path.name} is too large: the limit is {MAX_FILE_MEGABYTES} MB a file.")
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    if _CONTROL_CHARACTERS.search(text):
+        raise InputError(f"{path.name} is a binary file, not text. If it is text, save it as UTF-8.")
+    return clean(text)
+
+
+def _json_rows(text: str, source: str, column: str | None) -> list[str]:
+    rows = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                row = json.loads(line)
+                rows[number] = row if isinstance(row, dict) else {"text": row}
+        except (ValueError, RecursionError):
+            raise InputError(f"Line {number} of {source} is not valid JSON.") from None
+    names = list(dict.fromkeys(name for row in rows.values() for name, value in row.items() if isinstance(value, str)))
+    field = names[_choose_column(names, column, source)]
+    for number, row in rows.items():
+        if row and not isinstance(row.get(field, 0), str | None):
+            raise InputError(f"Line {number} of {source} has no text under {field!r}.")
+    return [row.get(field) or "" for row in rows.values()]
+
+
+def _table_rows(text: str, source: str, column: str | None) -> list[str]:
+    wanted = {column.strip().lower()} if column else set(TEXT_COLUMNS)
+    lines = [line for line in text.split("\n") if line.strip(" \t,;")][:_TITLE_ROWS]
+    if not lines:
+        return []
+    # The header is the first line that names the text column, since a title may stand above it.
+    header = next((line for line in lines if wanted & {_plain(cell) for cell in re.split("[,;\t]", line)}), lines[0])
+    delimiter = max("\t;,", key=re.sub('"[^"]*"', "", header).count)
+    names, *rows = _parse(
+        text[f"\n{text}\n".index(f"\n{header}\n") :], delimiter if delimiter in header else "\x1f", source
+    )
+    if len(names) == 1 and " " in names[0].strip() and not column:
+        return [row[0] for row in [names, *rows]]  # a bare list, with no header
+    if longer := next((row for row in rows if any(cell.strip() for cell in row[len(names) :])), None):
+        raise InputError(
+            f"A row of {source} has more cells than the header. Put its text in quotes: {longer[0][:40]!r}"
+        )
+    columns = [[row[index] if index < len(row) else "" for row in rows] for index in range(len(names))]
+    worded = [i for i, name in enumerate(names) if _plain(name) in wanted or any(map(str.isalpha, "".join(columns[i])))]
+    return columns[worded[_choose_column([names[index] for index in worded], column, source)]]
+
+
+def _parse(text: str, delimiter: str, source: str) -> list[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    try:
+        return [row for row in reader if "".join(row).strip(" \t,;")]
+    except csv.Error as error:
+        raise InputError(f"Line {reader.line_num} of {source} has a stray or unclosed quote ({error}).") from None
+
+
+def _choose_column(names: list[str], column: str | None, source: str) -> int:
+    if not names:
+        raise InputError(f"{source} has no column of text.")
+    for wanted in [column] if column else TEXT_COLUMNS:
+        matches = [index for index, name in enumerate(names) if _plain(name) == _plain(wanted)]
+        if len(matches) == 1:
+            return matches[0]
+    if len(names) == 1 and not column:
+        return 0
+    problem = f"has no single column {column!r}" if column else "has several columns that could be the text"
+    raise InputError(
+        f"{source} {problem}. Name the column to use: {', '.join(repr(name[:40]) for name in names[:12])}."
+    )
+
+
+def _plain(name: str) -> str:
+    return name.strip().strip('"').strip().lower()

@@ -1,0 +1,115 @@
+"""Results in plain words, the same on the page, in reports and on the command line. None may overstate an effect."""
+
+from collections.abc import Sequence
+
+from recirc_core.intervals import SHORTEST_TO_JUDGE
+from recirc_core.records import Answers, Change, Effect, Provenance, Score, TemperatureControl, TextUse, Tuning
+
+NO_BOS_WARNING = (
+    "The start-of-text token (BOS) is left out. On Gemma that makes the plain model far worse, and so inflates gains."
+)
+BEST_CELL_WARNING = "The best of many cells is partly luck, so judge it on other text."
+BFLOAT16_WARNING = (
+    "This ran in bfloat16, where a token's change of under about 0.1 nats, and an overall change of a few tenths of a "
+    "percent, are within rounding."
+)
+
+
+def percent(value: float) -> str:
+    if round(value, 2) == 0:
+        return "0.00%"
+    return (f"{value:+.2f}%" if abs(value) < 100 else f"{value:+,.0f}%" if value < 1e7 else f"{value:+.0e}%").replace(
+        "-", "−"
+    )
+
+
+def interval(effect: Effect) -> str:
+    return (
+        "too short to judge" if effect.interval_percent is None else " to ".join(map(percent, effect.interval_percent))
+    )
+
+
+def verdict(change: Change | None) -> str:
+    if change is None:
+        return "The text is too short to score: its only token has nothing before it."
+    size = abs(change.change_percent)
+    if round(size, 2) == 0:
+        finding = "With recirculation the model was just as surprised by this text"
+    else:
+        degree = "slightly " if size < 2 else "much " if size >= 20 and change.beyond_noise else ""
+        direction = "less" if change.change_percent < 0 else "more"
+        finding = f"With recirculation the model was {degree}{direction} surprised by this text, {percent(change.change_percent)}"
+    if change.interval_percent is None:
+        return f"{finding}, but {count(change.tokens, 'token')} is too short to judge (it takes {SHORTEST_TO_JUDGE})."
+    noise = "beyond noise for this text" if change.beyond_noise else "within noise for a text of this length"
+    return f"{finding}, which is {noise}."
+
+
+def figures(change: Change) -> str:
+    bounds = f", 95% interval {interval(change)}" if change.interval_percent else ""
+    return (
+        f"Perplexity {change.plain_perplexity:,.2f} plain and {change.recirculated_perplexity:,.2f} recirculated, "
+        f"over {count(change.tokens, 'token')}: {percent(change.change_percent)}{bounds}."
+    )
+
+
+def temperature(control: TemperatureControl) -> str:
+    noise = "beyond" if control.remaining.beyond_noise else "within"
+    return (
+        f"With no recirculation, a temperature of {control.temperature:.2f}, tuned on this text, alone changes "
+        f"perplexity by {percent(control.alone_percent)}. With each side at its best temperature, recirculation's change "
+        f"is {percent(control.remaining.change_percent)} ({interval(control.remaining)}), which is {noise} noise."
+    )
+
+
+def parting(answers: Answers) -> str:
+    if answers.parting is None:
+        return "The two answers are identical. That is common: a small change seldom alters the chosen word."
+    where = f"agree for {count(answers.parting, 'token')}, then part" if answers.parting else "part at the first token"
+    return f"The answers {where}. A different answer is not always a better one."
+
+
+def tuning_verdict(tuning: Tuning) -> str:
+    result = (
+        f"changed perplexity by {percent(tuning.held_out.change_percent)} ({interval(tuning.held_out)}) on "
+        f"{count(tuning.held_out.tokens, 'token')} of held-out text"
+    )
+    if tuning.helps:
+        return f"{tuning.setting} helps: it {result}."
+    return f"Nothing reliably helps. The best setting on the tuning text, {tuning.setting}, {result}."
+
+
+def prefill_way(rounds: Sequence[int]) -> str:
+    if not rounds:
+        return "exact, token by token"
+    span = count(max(rounds), "round") if min(rounds) == max(rounds) else f"{min(rounds)} to {max(rounds)} rounds"
+    return f"parallel, {span}" + (f" in each of {len(rounds)} chunks" if len(rounds) > 1 else "")
+
+
+def scoring_way(score: Score) -> str:
+    parallel = [rounds for window in score.rounds for rounds in window]
+    exact = sum(not window for window in score.rounds)
+    return prefill_way(parallel) + (f"; exact in {count(exact, 'window')}" if parallel and exact else "")
+
+
+def text_used(use: TextUse) -> str:
+    share = "all" if use.share == 1 else f"{min(use.share, 0.99):.0%}" if use.share >= 0.01 else "under 1%"
+    return f"Used {share} of {use.name}: {count(use.tokens, 'token')} in {count(use.windows, 'window')}."
+
+
+def warnings(provenance: Provenance, use: TextUse) -> list[str]:
+    return [NO_BOS_WARNING] * (not use.bos) + [BFLOAT16_WARNING] * (provenance.dtype == "bfloat16")
+
+
+def machine(provenance: Provenance) -> str:
+    return f"{provenance.model} on {provenance.device} in {provenance.dtype}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return count(max(5, 5 * round(seconds / 5)), "second")
+    return count(round(seconds / 60), "minute") if seconds < 5400 else f"{seconds / 3600:.1f} hours"
