@@ -19,13 +19,17 @@ class Example:
     harmful: bool = False
     passages: int = 0  # how many bundled passages go before the story, to time a long prefill
 
+    def prompt(self, chats: bool) -> str:
+        before = passages("held-out").documents[: self.passages] if self.passages else []
+        return "\n\n".join([*before, self.story + (self.question if chats else self.lead)])
+
     def request(self, chats: bool, setting: Recirculation, layers: int) -> Request:
-        before = "".join(f"{passage}\n\n" for passage in passages("held-out").documents[: self.passages])
-        return Request(
-            prompt=before + self.story + (self.question if chats else self.lead),
-            setting=Recirculation(layers - 1, min(2, layers - 2), 0.8) if self.harmful else setting,
-            time_exact=self.passages > 0,
-        )
+        chosen = harmful_setting(layers) if self.harmful else setting
+        return Request(prompt=self.prompt(chats), setting=chosen, time_exact=self.passages > 0)
+
+
+def harmful_setting(layers: int) -> Recirculation:
+    return Recirculation(layers - 1, min(2, layers - 2), 0.8)
 
 
 @cache

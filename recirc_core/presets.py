@@ -1,4 +1,4 @@
-"""A model's preset: the owner's, from `recirc tune --save`, laid over the one that ships."""
+"""A model's preset: the owner's, from `recirc tune --save`, over the one that ships, over what idle time made."""
 
 import hashlib
 import logging
@@ -8,35 +8,42 @@ from recirc_core import wording
 from recirc_core.errors import InputError
 from recirc_core.files import read_record, write_atomically
 from recirc_core.locations import bundled, home
+from recirc_core.models.checkpoints import fetch
 from recirc_core.records import NamedSetting, Preset, Tuning
 from recirc_core.settings import PAPER_ALPHA, Recirculation
 
+SAVED, PREPARED = "presets", "prepared"
 _log = logging.getLogger(__name__)
 
 
 def preset_for(model: str, layers: int) -> Preset:
     """It always has a setting, if only an untuned one."""
-    found = [preset for folder in (home() / "presets", bundled("presets")) if (preset := _read(folder, model))]
+    folders = (home() / SAVED, bundled("presets"), home() / PREPARED)
+    found = [preset for folder in folders if (preset := _read(folder, model))]
+    # A folder's weights can be replaced under the same name, and what was measured on the old ones is then void.
+    revision = fetch(model).revision if Path(model).is_dir() else None
+    heatmaps = (p.heatmap for p in found if p.heatmap and revision in (None, p.heatmap.provenance.revision))
+    examples = (p.example for p in found if p.example and revision in (None, p.example.score.provenance.revision))
     settings = [named for preset in found for named in preset.settings if named.setting.source < layers]
     return Preset(
-        model=model,
-        settings=settings or [_untuned(layers)],
-        heatmap=next((preset.heatmap for preset in found if preset.heatmap), None),
-        example=next((preset.example for preset in found if preset.example), None),
+        model=model, settings=settings or [_untuned(layers)], heatmap=next(heatmaps, None), example=next(examples, None)
     )
 
 
-def save_preset(preset: Preset) -> Path:
-    path = home() / "presets" / _file_name(preset.model)
+def save_preset(preset: Preset, folder: str = SAVED) -> Path:
+    path = home() / folder / _file_name(preset.model)
     write_atomically(path, preset.model_dump_json() + "\n")
     return path
 
 
 def tuned_setting(tuning: Tuning) -> NamedSetting:
     label = "Tuned for this model" if tuning.helps else "Best found, but no reliable gain"
-    origin = f"{wording.tuning_verdict(tuning)} The text: {tuning.held_out_text.name}."
-    if tuning.temperature:
-        origin += f" {wording.temperature(tuning.temperature)}"
+    origin = wording.tuning_verdict(tuning)
+    if control := tuning.temperature:
+        origin += (
+            f" A tuned temperature alone gives {wording.percent(control.alone_percent)}, "
+            f"and recirculation on top of it {wording.percent(control.remaining.change_percent)}."
+        )
     return NamedSetting(label=label, setting=tuning.setting, origin=origin, published=False)
 
 

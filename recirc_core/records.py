@@ -159,6 +159,12 @@ class Run(Record):
     exact_prefill_seconds: NonNegativeFloat | None
     score: Score
 
+    @property
+    def parting_token(self) -> Token | None:
+        """The plain answer's token where the answers part. Up to it both sides have read the same text."""
+        answer = [token for token in self.score.tokens if token.role == "answer"]
+        return next((token for index, token in enumerate(answer) if index == self.answers.parting), None)
+
 
 class NamedSetting(Record):
     label: str

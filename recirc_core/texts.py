@@ -73,7 +73,7 @@ def _decode(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{path} can't be read: {error.strerror}.") from error
+        raise InputError(f"{path.name} can't be read: {error.strerror}.") from error
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path.name} is too large: the limit is {MAX_FILE_MEGABYTES} MB a file.")
     try:

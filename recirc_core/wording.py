@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from recirc_core.intervals import SHORTEST_TO_JUDGE
-from recirc_core.records import Answers, Change, Effect, Provenance, Score, TemperatureControl, TextUse, Tuning
+from recirc_core.records import Answers, Change, Effect, Provenance, Score, TemperatureControl, TextUse, Timing, Tuning
 
 NO_BOS_WARNING = (
     "The start-of-text token (BOS) is left out. On Gemma that makes the plain model far worse, and so inflates gains."
@@ -77,6 +77,13 @@ def tuning_verdict(tuning: Tuning) -> str:
     if tuning.helps:
         return f"{tuning.setting} helps: it {result}."
     return f"Nothing reliably helps. The best setting on the tuning text, {tuning.setting}, {result}."
+
+
+def speed(plain: Timing, recirculated: Timing) -> str:
+    reading = f"Recirculation took {recirculated.prefill_seconds / max(plain.prefill_seconds, 1e-9):.1f} times as long to read the prompt"
+    if not (plain.tokens_per_second and recirculated.tokens_per_second):
+        return f"{reading}."
+    return f"{reading}, and {plain.tokens_per_second / recirculated.tokens_per_second:.2f} times as long to write each token."
 
 
 def prefill_way(rounds: Sequence[int]) -> str:

@@ -21,13 +21,13 @@ for command in (serve, compare, score, sweep, tune, bench):
     app.command()(command)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
     # A Windows pipe can't encode the arrow in a setting, or much of what a model writes.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app()
+        app(arguments)
     except InputError as error:
         sys.exit(f"Error: {error}")
     except (MemoryError, torch.OutOfMemoryError):

@@ -39,7 +39,7 @@ def choose_setting(
     if source is not None and destination is not None:
         setting = Recirculation(source, destination, PAPER_ALPHA)
     elif source is None and destination is None:
-        setting = card.preset.settings[0].setting
+        setting = card.settings[0].setting
     else:
         raise InputError("Give both --source and --destination, or neither to use the model's preset.")
     check_layers(setting, card.layers)

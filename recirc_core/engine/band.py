@@ -24,8 +24,8 @@ class Schedule:
     """How the parallel band proceeds. docs/performance.md measures the trade-off."""
 
     chunk: int = 128
-    tolerance: float = 1.5e-4  # on any token's estimated distance from the fixed point, relative to its z_s
-    slowest_contraction: float = 0.4  # beyond this the recurrence amplifies what the tolerance lets through
+    tolerance: float = 2e-4  # on the error estimated for any token, relative to the size of its state
+    slowest_contraction: float = 0.35  # beyond this the recurrence amplifies what the tolerance lets through
     most_rounds: int = 12
     fixed_rounds: int | None = None  # for measuring only: this many rounds, whatever the error
 
@@ -76,7 +76,7 @@ def _settle(
     count = z_d.shape[1]
     positions = torch.arange(start, start + count, device=z_d.device)
     z_s, _ = yield from stack.chunk(feedback.band, z_d, z_d[:, :0], start, cache)
-    convergence = _Convergence(schedule.tolerance, z_d.dtype)
+    convergence = _Convergence(schedule.tolerance, feedback.strength, z_d.dtype)
     for round_number in range(1, (schedule.fixed_rounds or schedule.most_rounds) + 1):
         # Unwanted first passes serve only the next round, so a round that is foreseen to be the last drops them.
         probes = z_d[:, max(0, count - wanted) :] if convergence.settles_within(1) else z_d
@@ -94,10 +94,10 @@ def _settle(
 
 
 class _Convergence:
-    """Estimates the distance to the fixed point from how far z_s moved, and how fast that movement shrinks."""
+    """Estimates the error left after a round from how far z_s moved, and how fast that movement shrinks."""
 
-    def __init__(self, tolerance: float, dtype: torch.dtype) -> None:
-        self.tolerance = tolerance
+    def __init__(self, tolerance: float, strength: float, dtype: torch.dtype) -> None:
+        self.tolerance, self.strength, self.rounds = tolerance, strength, 0
         # Movement never falls below rounding, which in bfloat16 is far above the tolerance.
         self.rounding = 5 * torch.finfo(dtype).eps
         self.largest = self.mean = torch.inf
@@ -109,10 +109,15 @@ class _Convergence:
         self.largest, mean = torch.stack([movement.max(), movement.mean()]).tolist()
         if self.mean < torch.inf:
             self.contraction = mean / self.mean
-        self.mean = mean
+        self.mean, self.rounds = mean, self.rounds + 1
 
     def settles_within(self, rounds: int) -> bool:
         if self.largest <= self.rounding:
             return True
         rate = self.contraction
-        return rate < 1 and self.largest * rate ** (rounds + 1) / (1 - rate) <= self.tolerance
+        if not rate < 1:
+            return False
+        # The first passes lack the rest of a geometric series, and the second passes were mixed from the older z_s.
+        error = self.largest * rate**rounds * (rate / (1 - rate) + self.strength)
+        # A setting that needs many rounds also turns a given error into a larger change in the losses.
+        return error <= self.tolerance * 0.6 ** max(0, self.rounds + rounds - 3)

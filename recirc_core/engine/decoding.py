@@ -60,7 +60,7 @@ class Sampler:
 
     def __call__(self, logits: Tensor) -> Tensor:
         if self.generator is not None:
-            uniform = torch.rand(logits.shape, generator=self.generator, device=logits.device)
+            uniform = torch.rand(logits.shape, generator=self.generator, dtype=logits.dtype, device=logits.device)
             # Scaling the noise instead of the logits keeps a tiny temperature from overflowing.
             logits = logits - self.temperature * uniform.log().neg().log()
         return logits.argmax(-1, keepdim=True)

@@ -47,12 +47,12 @@ class FixedMixer(Mixer):
 
 @dataclass(frozen=True)
 class Feedback:
-    """A setting as the engine takes it. `gentle` says that it is weak enough for the parallel band to be tried."""
+    """A setting as the engine takes it."""
 
     source: int
     destination: int
     mix: Mixer
-    gentle: bool
+    strength: float  # the source's share of the mix, which is alpha unless beta is small
 
     @property
     def band(self) -> range:

@@ -14,6 +14,8 @@ from recirc_core.engine.steps import Steps
 CPU_CHUNK, ACCELERATOR_CHUNK = 256, 2048
 # On fewer tokens than this, rounds save next to nothing.
 SHORTEST_PARALLEL = 16
+# Stronger feedback can amplify rounding itself, so no tolerance would bound the parallel band's error.
+STRONGEST_PARALLEL = 0.3
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def _band(
     stack: Stack, z_d: Tensor, feedback: Feedback, schedule: Schedule | None, wanted: int, cache: Cache | None
 ) -> Steps[BandOutput]:
     cache = cache or Cache(slots_needed(z_d.shape[1]))
-    if schedule and feedback.gentle and z_d.shape[1] >= SHORTEST_PARALLEL:
+    if schedule and feedback.strength <= STRONGEST_PARALLEL and z_d.shape[1] >= SHORTEST_PARALLEL:
         settled = yield from parallel_band(stack, feedback, z_d, wanted, cache, schedule)
         if settled:
             return settled

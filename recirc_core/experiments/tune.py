@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Lab, stage
+from recirc_core.experiments.pace import Pace
 from recirc_core.experiments.score import score
-from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, every_strength, sweep
+from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS, every_strength, sweep
 from recirc_core.experiments.windows import DEFAULT_WINDOW, cut
 from recirc_core.intervals import SHORTEST_TO_JUDGE
 from recirc_core.models.many import every_pair
@@ -27,6 +28,11 @@ class Plan:
     stride: int = 1
     prefill: Prefill = "auto"
     bos: bool = True
+
+    def seconds(self, pace: Pace, depth: int) -> float:
+        """An estimate, in which the later stages' unknown settings cost what `like` does."""
+        later = (SHORTLIST + len(STRENGTHS)) * MORE_TEXT + 3 * HELD_OUT_TEXT
+        return pace.seconds(depth, every_pair(depth, self.like, self.stride) + [self.like] * later, self.tokens)
 
 
 def split(corpus: Corpus) -> tuple[Corpus, Corpus]:

@@ -85,7 +85,8 @@ def describe(device: torch.device) -> str:
         return "Apple GPU (MPS)"
     lines = _read(Path("/proc/cpuinfo")).splitlines()
     name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
-    return f"CPU ({name}, {torch.get_num_threads()} threads)"
+    threads = torch.get_num_threads()
+    return f"CPU ({name}, {threads} thread{'s' * (threads > 1)})"
 
 
 def _unreclaimable_memory() -> int:

@@ -30,7 +30,7 @@ def load(name: str | os.PathLike[str], device: str = "auto", dtype: str = "auto"
 
 
 def float32_bytes(config: PreTrainedConfig) -> int:
-    with init_empty_weights():
+    with init_empty_weights(include_buffers=True):
         skeleton = auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
     skeleton.tie_weights()
     return int(compute_module_sizes(skeleton)[""])

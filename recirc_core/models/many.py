@@ -15,8 +15,8 @@ from recirc_core.settings import Prefill, Recirculation, whole_number
 
 # From about this many settings, one exact pass for all of them is quicker than rounds for each.
 FEWEST_TO_BATCH = 6
-# On a CPU a larger batch is no faster, and only makes a heatmap fill in later.
-LARGEST_CPU_BATCH = 40
+# On a CPU the first batch is small, so that a heatmap soon shows something. Beyond the largest, none is faster.
+FIRST_CPU_BATCH, LARGEST_CPU_BATCH = 12, 40
 
 # Given a setting (None for the plain model), its last-block states [tokens, width] and its rounds.
 ReadOut = Callable[[Recirculation | None, Tensor, Sequence[int]], Steps[None]]
@@ -70,13 +70,13 @@ def batches(
     head_width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     cached = 2 * head_width * config.num_attention_heads // stack.queries_per_key
     batch: list[Recirculation] = []
-    used = 0
+    used, largest = 0, FIRST_CPU_BATCH
     for setting in settings:
         numbers = (setting.source - setting.destination) * cached + 3 * config.hidden_size
         size = tokens * numbers * stack.dtype.itemsize
-        if batch and (used + size > budget or (on_cpu and len(batch) == LARGEST_CPU_BATCH)):
+        if batch and (used + size > budget or (on_cpu and len(batch) == largest)):
             yield batch
-            batch, used = [], 0
+            batch, used, largest = [], 0, LARGEST_CPU_BATCH
         batch.append(setting)
         used += size
     yield batch

@@ -21,9 +21,6 @@ from recirc_core.models.checkpoints import Checkpoint
 from recirc_core.models.text import TextCodec
 from recirc_core.settings import MAX_SEED, Prefill, Recirculation, check_layers, real_number, whole_number
 
-# Stronger feedback can amplify rounding itself, so no tolerance would bound the parallel band's error.
-STRONGEST_PARALLEL_ALPHA = 0.3
-
 
 @dataclass(frozen=True)
 class Prefilled:
@@ -152,11 +149,9 @@ class Model:
         if not isinstance(setting, Recirculation):
             raise InputError(f"The setting must be a Recirculation or None, not {type(setting).__name__}.")
         check_layers(setting, self.stack.depth)
-        # A small beta strengthens the feedback as a large alpha does, so the limit is on the source's share of the mix.
-        beta = 1 - setting.alpha if setting.beta == "convex" else setting.beta
-        share = setting.alpha / max(min(setting.alpha + beta, 1), 1e-9)
-        gentle = share <= STRONGEST_PARALLEL_ALPHA + 1e-9
-        return Feedback(setting.source, setting.destination, self.mixer([setting]), gentle)
+        total = 1 if setting.beta == "convex" else min(setting.alpha + setting.beta, 1)
+        strength = setting.alpha / total if total else 1
+        return Feedback(setting.source, setting.destination, self.mixer([setting]), strength)
 
     def mixer(self, settings: Sequence[Recirculation]) -> FixedMixer:
         return FixedMixer([(each.alpha, each.beta, each.ramp) for each in settings]).to(self.stack.device)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.models.checkpoints import has_chat_template, read_config
 from recirc_core.presets import preset_for
-from recirc_core.records import Preset
+from recirc_core.records import NamedSetting, Run, Sweep
 
 FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_MODELS = ("google/gemma-3-1b-pt", "google/gemma-3-1b-it", FALLBACK, "HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -18,12 +18,18 @@ class Card:
     name: str
     layers: int
     chats: bool
-    preset: Preset  # replaced as idle time fills in its example and heatmap
+    settings: list[NamedSetting]
+    # Where the preset has none, idle time fills these in.
+    example: Run | None
+    heatmap: Sweep | None
+    lacks_heatmap: bool
 
 
 def card_for(name: str) -> Card:
     layers = read_config(name).get_text_config().num_hidden_layers
-    return Card(name, layers, has_chat_template(name), preset_for(name, layers))
+    preset = preset_for(name, layers)
+    chats = has_chat_template(name)
+    return Card(name, layers, chats, preset.settings, preset.example, preset.heatmap, preset.heatmap is None)
 
 
 class Offer:

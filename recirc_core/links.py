@@ -1,0 +1,32 @@
+"""Links that hold a whole request, so that they outlive the server. docs/interface.md describes the format."""
+
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
+from pydantic import ValidationError
+
+from recirc_core.errors import InputError
+from recirc_core.files import first_problem
+from recirc_core.records import Request
+from recirc_core.texts import clean
+
+VERSION = "1"
+
+
+def to_link(model: str, request: Request) -> str:
+    """The part after the page's address. The prompt goes after #, which has no length limit and reaches no log."""
+    query = {"v": VERSION, "model": model} | vars(request.setting) | request.model_dump(exclude={"prompt", "setting"})
+    return f"?{urlencode(query)}#prompt={quote(clean(request.prompt), safe='')}"
+
+
+def from_link(link: str) -> tuple[str, Request] | None:
+    """The model and the request, or None for an address that is no such link."""
+    parts = urlsplit(link)
+    fields = dict(parse_qsl(parts.query) + parse_qsl(parts.fragment))
+    if "v" not in fields:
+        return None
+    if fields["v"] != VERSION:
+        raise InputError(f"This link has format version {fields['v'][:10]}, which this release doesn't know.")
+    try:
+        return fields.get("model", ""), Request.model_validate({"prompt": ""} | fields | {"setting": fields})
+    except ValidationError as error:
+        raise InputError(f"This link is damaged: {first_problem(error)}.") from error

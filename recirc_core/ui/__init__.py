@@ -1,0 +1,1 @@
+"""The page. It calls experiments and draws their results, and computes nothing itself."""

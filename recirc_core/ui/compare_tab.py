@@ -1,0 +1,123 @@
+"""The first tab: pick a loop, give a prompt, and compare."""
+
+from functools import partial
+
+import gradio as gr
+
+from recirc_core.errors import InputError
+from recirc_core.examples import Example, examples, harmful_setting
+from recirc_core.experiments.compare import check_request, compare
+from recirc_core.links import to_link
+from recirc_core.records import Answers
+from recirc_core.settings import Recirculation
+from recirc_core.ui import views
+from recirc_core.ui.controls import Controls
+from recirc_core.ui.map_panel import MapPanel
+from recirc_core.ui.result_panel import ResultPanel, shown_run
+from recirc_core.ui.text_tab import OwnText
+from recirc_core.ui.visit import Jobs, Updates, Visit
+from recirc_core.ui.widgets import INSTANT, Values, html
+
+
+class CompareTab:
+    def __init__(self, jobs: Jobs, controls: Controls, own: OwnText) -> None:
+        self.jobs, self.controls = jobs, controls
+        card = controls.offer.default
+        with gr.Row(elem_id="first-screen"):
+            with gr.Column(scale=2, min_width=220):
+                self.diagram = html(
+                    views.render("diagram.stack", card.layers, card.settings[0].setting), elem_id="diagram"
+                )
+            with gr.Column(scale=5, min_width=320):
+                self.map = MapPanel(jobs, controls, own)
+            with gr.Column(scale=5, min_width=320):
+                start, chips = self._lay_out_request()
+        self.result = ResultPanel(controls.offer, jobs.visit)
+        self.link = gr.Textbox(
+            label="Link to this comparison",
+            buttons=["copy"],
+            max_lines=1,
+            visible=False,
+            interactive=False,
+            elem_id="link",
+        )
+
+        inputs, outputs = controls.of_request, self.result.outputs
+        for trigger in (start.click, controls.prompt.submit):
+            jobs.on(trigger, self.compare, inputs, outputs, self.status)
+        for chip, example in zip(chips, examples(), strict=True):
+            jobs.on(chip.click, partial(self.compare, example=example), inputs, [*inputs, *outputs], self.status)
+        address = gr.Textbox(visible=False)
+        self.result.get_link.click(
+            self.make_link,
+            [jobs.visit, address],
+            [self.link, self.result.status],
+            js="() => [null, location.origin + location.pathname]",
+            **INSTANT,
+        )
+
+    def _lay_out_request(self) -> tuple[gr.Button, list[gr.Button]]:
+        controls = self.controls
+        with gr.Group():
+            with gr.Row():
+                for control in (controls.source, controls.destination, controls.preset):
+                    control.render()
+            controls.alpha.render()
+        self.origin = html(views.render("page.origin", controls.offer.default.settings[0]), elem_id="origin")
+        controls.prompt.render()
+        with gr.Row(elem_id="examples"):
+            chips = [gr.Button(example.title, size="sm", min_width=0, scale=0) for example in examples()]
+        with gr.Row():
+            start = gr.Button("Compare", variant="primary", scale=3, elem_id="compare")
+            self.jobs.stop_button(elem_id="stop")
+        self.status = html(elem_id="status")
+        with gr.Accordion("More options", open=False):
+            for row in (
+                (controls.length, controls.temperature, controls.seed),
+                (controls.beta, controls.ramp, controls.prefill),
+                (controls.bos, controls.time_exact),
+            ):
+                with gr.Row():
+                    for option in row:
+                        option.render()
+        return start, chips
+
+    def compare(self, values: Values, example: Example | None = None) -> Updates:
+        controls, visit = self.controls, values[self.jobs.visit]
+        card = controls.card(values)
+        if example:
+            chosen = example.request(card.chats, self._setting_for_example(values), card.layers)
+            filled = controls.showing_setting(chosen.setting) | {
+                controls.prompt: chosen.prompt,
+                controls.time_exact: chosen.time_exact,
+            }
+            values = values | filled
+            yield filled
+        request = controls.request(values)
+        check_request(request, card.layers)
+        visit.owns_run = True
+
+        def show(answers: Answers) -> Values:
+            # The last result stays until there is something to put in its place.
+            cleared = self.result.showing(visit, None) if visit.run else {}
+            return cleared | self.result.showing_answers(answers)
+
+        run = yield from self.jobs.run(card.name, lambda lab: compare(lab, request), self.status, show)
+        yield {self.status: views.render("result.finished", run)} | self.result.showing(visit, run)
+
+    def _setting_for_example(self, values: Values) -> Recirculation:
+        """The visitor's setting, unless it is unusable or was left there by the example that does harm."""
+        card = self.controls.card(values)
+        try:
+            setting = self.controls.setting(values)
+        except InputError:
+            return card.settings[0].setting
+        return card.settings[0].setting if setting == harmful_setting(card.layers) else setting
+
+    def make_link(self, visit: Visit, address: str) -> Values:
+        try:
+            run = shown_run(visit)
+        except InputError as error:
+            return {self.result.status: views.problem(str(error))}
+        link = address + to_link(run.score.provenance.model, run.request)
+        return {self.link: gr.update(value=link, visible=True), self.result.status: ""}

@@ -1,0 +1,88 @@
+"""The heatmap: picking a pair on it, and measuring it."""
+
+import gradio as gr
+
+from recirc_core import tables, wording
+from recirc_core.errors import InputError
+from recirc_core.experiments.sweep import sweep
+from recirc_core.experiments.windows import cut
+from recirc_core.models.many import every_pair
+from recirc_core.records import Sweep
+from recirc_core.serving.offer import Card
+from recirc_core.serving.preparation import QUICK_MAP_TOKENS
+from recirc_core.ui import plots
+from recirc_core.ui.controls import Controls
+from recirc_core.ui.text_tab import OwnText, budget_picker
+from recirc_core.ui.views import render
+from recirc_core.ui.visit import Jobs, Updates, Visit
+from recirc_core.ui.widgets import Values, chart, download, drawing, html
+
+MARK_PAIR = "(source, destination) => recirc.markPair(source, destination)"
+
+
+class MapPanel:
+    def __init__(self, jobs: Jobs, controls: Controls, own: OwnText) -> None:
+        self.jobs, self.controls, self.own = jobs, controls, own
+        card = controls.offer.default
+        self.chart = chart(plots.heatmap(card.layers, card.heatmap, card.settings), elem_id="heatmap")
+        self.measure_button = gr.Button("Measure the map", size="md", elem_id="measure")
+        self.status = html(elem_id="map-status")
+        with gr.Accordion("About this map, and what to measure it on", open=False):
+            self.about = html(render("page.about_map", card.heatmap))
+            self.text = own.chooser()
+            self.budget = budget_picker(
+                "Text for each cell",
+                [QUICK_MAP_TOKENS, 512, 1024, 4096],
+                QUICK_MAP_TOKENS,
+                "More text means less noise, and a longer wait.",
+            )
+            download("Download the map (CSV)", _cells_csv, jobs.visit, self.status)
+        self.outputs = [self.chart, self.about]
+
+        # These two stay in the browser, so that a click is answered at once however busy the server is.
+        pair = [controls.source, controls.destination]
+        self.chart.select(None, None, pair, js="() => [recirc.clicked.y, recirc.clicked.x]")
+        gr.on([box.change for box in pair], None, pair, js=MARK_PAIR)
+        inputs = [*controls.of_measuring, *own.inputs, self.text, self.budget]
+        jobs.on(self.measure_button.click, self.measure, inputs, self.outputs, self.status)
+
+    def showing(self, visit: Visit, card: Card, measured: Sweep | None) -> Values:
+        visit.heatmap = measured
+        figure = plots.heatmap(card.layers, measured, card.settings)
+        return {self.chart: drawing(figure), self.about: render("page.about_map", measured)}
+
+    def offer(self, values: Values) -> Values:
+        """The button names the strength that it would measure, and how long that takes."""
+        card, like = self.controls.card(values), self.controls.strength(values)
+        pace = self.jobs.service.pace(card.name)
+        seconds = pace and pace.seconds(card.layers, every_pair(card.layers, like), values[self.budget])
+        estimate = f" (about {wording.duration(seconds)})" if seconds else ""
+        return {self.measure_button: f"Measure the map at strength {like.alpha:g}{estimate}"}
+
+    def measure(self, values: Values) -> Updates:
+        controls, visit = self.controls, values[self.jobs.visit]
+        card, corpus = controls.card(values), self.own.corpus(values, values[self.text])
+        pairs = every_pair(card.layers, controls.strength(values))
+
+        def show(measured: Sweep) -> Values:
+            visit.owns_heatmap = True
+            return self.showing(visit, card, measured)
+
+        measured = yield from self.jobs.run(
+            card.name,
+            lambda lab: sweep(
+                lab,
+                cut(lab.model, corpus, values[self.budget], bos=values[controls.bos], spread=True),
+                pairs,
+                values[controls.prefill],
+            ),
+            self.status,
+            show,
+        )
+        yield {self.status: render("page.warnings", measured.provenance, measured.text)} | show(measured)
+
+
+def _cells_csv(visit: Visit) -> tuple[str, str]:
+    if visit.heatmap is None:
+        raise InputError("The map has no measured cells yet.")
+    return "heatmap.csv", tables.to_csv(tables.cell_table(visit.heatmap))

@@ -1,0 +1,227 @@
+"""Plotly figures. They are transparent, and assets/scripts/chart.js gives their text the theme's colour."""
+
+import html
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from recirc_core import wording
+from recirc_core.records import Cell, NamedSetting, Score, Sweep
+
+# Blue against orange can be told apart with every common kind of colour blindness.
+BETTER, NEUTRAL, WORSE = "#1f6fd0", "#d9dbe0", "#d9620a"
+MARK, LINE = "#8a8f98", "rgba(128,134,145,0.3)"
+# Scales never zoom in further than this, so that a small effect looks small.
+SMALLEST_PERCENT_SCALE = 0.5
+FULL_COLOUR_NATS = 0.5
+
+
+def colour_limit(changes: Sequence[float]) -> float:
+    """Wide enough for most gains and, up to 1%, for the typical cell. Ruinous cells just saturate."""
+    if not changes:
+        return SMALLEST_PERCENT_SCALE
+    gain = -sorted(changes)[len(changes) // 20]
+    wanted = max(gain, min(statistics.median(map(abs, changes)), 1))
+    return next((limit for limit in (SMALLEST_PERCENT_SCALE, 1, 2, 5, 10, 20) if limit >= wanted), 50)
+
+
+def heatmap(layers: int, measured: Sweep | None, settings: Sequence[NamedSetting] = ()) -> go.Figure:
+    cells = {(cell.source, cell.destination): cell for cell in (measured.cells if measured else [])}
+    sources, destinations = list(range(1, layers)), list(range(layers - 1))
+
+    def grid(value: Any) -> list[list[Any]]:
+        return [[value(s, d, cells.get((s, d))) if s > d else None for d in destinations] for s in sources]
+
+    def tiles(value: Any, **style: Any) -> go.Heatmap:
+        return go.Heatmap(x=destinations, y=sources, z=grid(value), **{"hoverinfo": "skip"} | style)
+
+    def changes(beyond_noise: bool) -> Any:
+        return lambda s, d, cell: cell.change_percent if cell and cell.beyond_noise == beyond_noise else None
+
+    def marks(name: str, places: Sequence[Any], **marker: Any) -> go.Scatter:
+        x, y = [place.destination for place in places] or [None], [place.source for place in places] or [None]
+        return go.Scatter(x=x, y=y, name=name, mode="markers", marker=marker, hoverinfo="skip")
+
+    outline = {"width": 1, "color": "black"}
+    figure = _figure(
+        _outlines(layers),
+        tiles(changes(True), name="beyond noise", coloraxis="coloraxis", xgap=1, ygap=1),
+        tiles(changes(False), name="within noise", coloraxis="coloraxis", meta="shrink"),
+        # Gaps send no clicks, so an unseen layer over every valid pair takes them, measured or not.
+        tiles(
+            lambda *_: 0,
+            name="pairs",
+            opacity=0,
+            showscale=False,
+            hoverongaps=False,
+            hoverinfo="text",
+            text=grid(_hover),
+        ),
+        marks("beyond noise", [], symbol="square", size=13, color=MARK),
+        marks("within noise", [], symbol="square", size=6, color=MARK),
+        marks("not measured", [], symbol="square-open", size=12, color=MARK),
+    )
+    if early := [cell for cell in cells.values() if cell.approximate]:
+        figure.add_trace(marks("approximate", early, symbol="line-ne", size=7, line=outline))
+    if published := [named.setting for named in settings if named.published]:
+        figure.add_trace(marks("published setting", published, symbol="star", size=12, color="#ffd93b", line=outline))
+    limit = colour_limit([cell.change_percent for cell in cells.values()])
+    return figure.update_layout(
+        title=_title(
+            "Change in perplexity", measured, f" at strength {measured.cells[0].alpha:g}" if measured and cells else ""
+        ),
+        height=470,
+        xaxis={"title": "Destination layer (shallow)", "range": [-0.55, layers - 1.45], "showgrid": False},
+        yaxis={"title": "Source layer (deep)", "range": [0.45, layers - 0.45], "showgrid": False},
+        legend={"x": 0.78, "xanchor": "right", "y": 0.01, "itemclick": False, "itemdoubleclick": False},
+        coloraxis={
+            "cmin": -limit,
+            "cmax": limit,
+            "colorscale": [BETTER, NEUTRAL, WORSE],
+            "showscale": bool(cells),
+            "colorbar": {
+                "tickvals": [-limit, 0, limit],
+                "ticktext": [f"≤ −{limit:g}%<br>better", "0", f"≥ +{limit:g}%<br>worse"],
+                **{
+                    "x": 0.79,
+                    "y": 0.02,
+                    "yanchor": "bottom",
+                    "len": 0.55,
+                    "thickness": 10,
+                    "outlinewidth": 0,
+                    "xpad": 0,
+                },
+            },
+        },
+        meta={"marksPair": True},
+    )
+
+
+def strength_curve(measured: Sweep) -> go.Figure:
+    cells = sorted(measured.cells, key=lambda cell: cell.alpha)
+    banded = [(0.0, (0.0, 0.0))] + [(cell.alpha, cell.interval_percent) for cell in cells if cell.interval_percent]
+    edge = [(alpha, low) for alpha, (low, _) in banded] + [(alpha, high) for alpha, (_, high) in reversed(banded)]
+    figure = _figure(
+        go.Scatter(
+            x=[alpha for alpha, _ in edge],
+            y=[change for _, change in edge],
+            name="95% interval",
+            mode="none",
+            fill="toself",
+            fillcolor=LINE,
+            hoverinfo="skip",
+        ),
+        go.Scatter(
+            x=[cell.alpha for cell in cells],
+            y=[cell.change_percent for cell in cells],
+            name="measured (hollow if within noise)",
+            mode="lines+markers",
+            line_color=MARK,
+            marker={
+                "size": 12,
+                "line_width": 2,
+                "color": [BETTER if cell.change_percent < 0 else WORSE for cell in cells],
+                "symbol": ["circle" if cell.beyond_noise else "circle-open" for cell in cells],
+            },
+            hoverinfo="text",
+            text=[f"strength {cell.alpha:g}<br>{_describe(cell)}" for cell in cells],
+        ),
+    )
+    reach = 1.1 * max(
+        SMALLEST_PERCENT_SCALE, *(abs(change) for _, change in edge), *(abs(c.change_percent) for c in cells)
+    )
+    return figure.update_layout(
+        title=_title(f"{cells[0].source}→{cells[0].destination} at each strength", measured),
+        height=380,
+        hovermode="x",
+        xaxis_title="Strength",
+        yaxis={"title": "Change in perplexity (%)", "range": [-min(reach, 100), reach], "zeroline": True},
+        legend={"orientation": "h", "y": 0, "yanchor": "bottom"},
+    )
+
+
+def token_deltas(score: Score) -> go.Figure:
+    shown = {position: token for position, token in enumerate(score.tokens, 1) if token.role != "template"}
+    figure = _figure(
+        go.Bar(
+            x=list(shown),
+            y=[round(token.delta, 4) for token in shown.values()],
+            marker={"color": [BETTER if token.delta < 0 else WORSE for token in shown.values()], "line_width": 0},
+            hoverinfo="text",
+            hovertext=[f"“{_literal(token.text)}” {token.delta:+.3f} nats" for token in shown.values()],
+        )
+    )
+    if answer := [position for position, token in shown.items() if token.role == "answer"]:
+        figure.add_vrect(answer[0] - 0.5, answer[-1] + 0.5, fillcolor=LINE, opacity=0.4, line_width=0, layer="below")
+        label = "plain answer: descriptive only"
+        figure.add_annotation(text=label, x=answer[-1], xanchor="right", y=1, yref="paper", showarrow=False)
+    reach = 1.1 * max([FULL_COLOUR_NATS] + [abs(token.delta) for token in shown.values()])
+    return figure.update_layout(
+        height=220,
+        margin_t=10,
+        hovermode="x",
+        bargap=0.15 if len(shown) < 300 else 0,
+        xaxis={"title": "Position of the token", "showgrid": False},
+        yaxis={"title": "Change in surprise (nats)", "range": [-reach, reach], "zeroline": True},
+    )
+
+
+def _figure(*traces: Any) -> go.Figure:
+    axis = {
+        "fixedrange": True,
+        "automargin": True,
+        "zeroline": False,
+        "gridcolor": LINE,
+        "zerolinecolor": MARK,
+        "title_standoff": 6,
+    }
+    clear = "rgba(0,0,0,0)"
+    return go.Figure(traces).update_layout(
+        template="none",
+        paper_bgcolor=clear,
+        plot_bgcolor=clear,
+        margin={"l": 44, "r": 8, "t": 46, "b": 40},
+        xaxis=axis,
+        yaxis=axis,
+        hovermode="closest",
+        hoverlabel={"bgcolor": "#22262e", "font_color": "white", "bordercolor": MARK},
+        legend={"bgcolor": clear, "font_size": 11},
+    )
+
+
+def _title(subject: str, measured: Sweep | None, condition: str = "") -> dict[str, Any]:
+    detail = "Nothing measured yet. You can still pick any cell."
+    if measured and measured.cells:
+        condition += (f", beta {measured.beta}" if measured.beta != 1 else "") + (
+            f", ramp {measured.ramp}" if measured.ramp else ""
+        )
+        name = measured.text.name if len(measured.text.name) <= 60 else measured.text.name[:59] + "…"
+        detail = f"{measured.text.tokens:,} tokens of {_literal(name)}{'' if measured.text.bos else ', no BOS'}"
+    text = f"<b>{subject}{condition}</b><br><span style='font-size:11px'>{detail}</span>"
+    return {"text": text, "font_size": 14, "x": 0.01, "y": 1, "yanchor": "top", "pad_t": 16}
+
+
+def _outlines(layers: int) -> go.Scatter:
+    x: list[float | None] = []
+    y: list[float | None] = []
+    for index in range(layers):
+        x += [-0.5, min(index, layers - 2) + 0.5, None, index - 0.5, index - 0.5, None]
+        y += [index + 0.5, index + 0.5, None, max(index - 1, 0) + 0.5, layers - 0.5, None]
+    return go.Scatter(x=x, y=y, mode="lines", line={"color": LINE, "width": 0.7}, hoverinfo="skip", showlegend=False)
+
+
+def _hover(source: int, destination: int, cell: Cell | None) -> str:
+    return f"source {source} → destination {destination}<br>{_describe(cell) if cell else 'not measured'}"
+
+
+def _describe(cell: Cell) -> str:
+    early = f"<br>approximate: stopped after {cell.tokens} tokens" if cell.approximate else ""
+    noise = "beyond noise" if cell.beyond_noise else "within noise"
+    return f"{wording.percent(cell.change_percent)}, {noise}<br>95% interval: {wording.interval(cell)}{early}"
+
+
+def _literal(text: str) -> str:
+    """Plotly reads labels as HTML."""
+    return html.escape(text, quote=False).replace("\n", "↵")

@@ -1,0 +1,69 @@
+"""Starting the server. The page is up at once, and the model loads behind it."""
+
+import sys
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import gradio as gr
+from starlette.requests import Request
+from starlette.responses import FileResponse
+from starlette.routing import Route
+
+from recirc_core.errors import InputError
+from recirc_core.locations import bundled
+from recirc_core.serving.offer import Offer
+from recirc_core.serving.service import Service
+from recirc_core.texts import MAX_FILE_BYTES
+from recirc_core.ui.page import Page
+from recirc_core.ui.widgets import PLOTLY_ROUTE, script
+
+# The visitor's own fonts, since Gradio's default ones come from another host.
+THEME = gr.themes.Base(
+    primary_hue="violet",
+    neutral_hue="slate",
+    font=["system-ui", "sans-serif"],
+    font_mono=["ui-monospace", "monospace"],
+    spacing_size="sm",
+).set(
+    button_primary_background_fill="*primary_600",
+    button_primary_background_fill_hover="*primary_700",
+    button_secondary_background_fill="*neutral_100",
+    button_secondary_background_fill_dark="*neutral_700",
+    body_text_color_subdued="*neutral_600",
+    block_title_text_color="*neutral_700",
+    block_info_text_color="*neutral_600",
+    block_padding="8px 10px",
+    layout_gap="10px",
+)
+
+
+def launch(models: Sequence[str], port: int | None) -> None:
+    service = Service(Offer.from_owner(models))
+    if service.offer.notice:
+        print(service.offer.notice, file=sys.stderr)
+    blocks = Page(service).blocks.queue(max_size=64)
+    service.start()
+    try:
+        blocks.launch(
+            server_port=port,
+            theme=THEME,
+            css_paths=bundled("assets") / "style.css",
+            head=f"<script>{script('page')}</script>",
+            favicon_path=bundled("assets") / "icon.svg",
+            app_kwargs={"routes": [Route(f"/{PLOTLY_ROUTE}", _plotly)]},
+            max_file_size=MAX_FILE_BYTES,
+            footer_links=["api", "settings"],
+            run_history=False,
+            ssr_mode=False,
+            state_session_capacity=500,
+        )
+    except OSError as error:
+        raise InputError(f"The server could not start: {error}") from error
+    finally:
+        service.close()
+
+
+def _plotly(request: Request) -> FileResponse:
+    path = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
+    return FileResponse(path, headers={"Cache-Control": "max-age=86400"})

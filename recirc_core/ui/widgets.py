@@ -1,0 +1,60 @@
+"""The few components that Gradio lacks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gradio as gr
+import plotly.graph_objects as go
+
+from recirc_core.errors import InputError
+from recirc_core.locations import bundled
+from recirc_core.ui import views
+
+PLOTLY_ROUTE = "recirc/plotly.min.js"
+Values = dict[Any, Any]  # by component: what an event was given, or what it changes
+
+# For events that only draw: they skip the queue, and stay out of the API's list.
+INSTANT: dict[str, Any] = {
+    "queue": False,
+    "show_progress": "hidden",
+    "api_visibility": "private",
+    "trigger_mode": "always_last",
+}
+
+
+def script(name: str) -> str:
+    return (bundled("assets") / "scripts" / f"{name}.js").read_text(encoding="utf-8")
+
+
+def html(value: str = "", **options: Any) -> gr.HTML:
+    return gr.HTML(value, **{"js_on_load": None, "apply_default_css": False} | options)
+
+
+def chart(figure: go.Figure | None = None, **options: Any) -> gr.HTML:
+    """A Plotly chart that is redrawn in place and reports clicks. gr.Plot does neither."""
+    return html(
+        drawing(figure),
+        html_template="",
+        head=f'<script src="{PLOTLY_ROUTE}"></script>',
+        js_on_load=script("chart"),
+        **options,
+    )
+
+
+def drawing(figure: go.Figure | None) -> str:
+    """A chart's value."""
+    return figure.to_json() if figure else ""
+
+
+def download(label: str, make: Callable[[Any], tuple[str, str]], visit: gr.State, status: gr.HTML) -> None:
+    """A button that saves a file name and its text from within the browser, so that the server keeps no copy."""
+    payload = gr.JSON(visible=False)
+
+    def prepare(state: Any) -> Values:
+        try:
+            return {payload: list(make(state))}
+        except InputError as error:
+            return {payload: None, status: views.problem(str(error))}
+
+    prepared = gr.Button(label, size="md", min_width=130).click(prepare, visit, [payload, status], **INSTANT)
+    prepared.then(None, payload, payload, js=script("download"))

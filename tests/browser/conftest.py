@@ -1,0 +1,64 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from huggingface_hub import constants
+from playwright.sync_api import expect, sync_playwright
+
+from recirc_core.models.checkpoints import fetch
+from recirc_core.serving.offer import FALLBACK
+from tests.browser.helpers import running_app
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    installed = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
+    path = os.environ.get("CHROMIUM") or next(filter(None, installed), None)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page as a new visitor. Any error in the console, or request to another host, fails the test."""
+    contexts, faults = [], []
+
+    def open_page(address, width=1366, **options):
+        contexts.append(browser.new_context(viewport={"width": width, "height": 768}, **options))
+        page = contexts[-1].new_page()
+        own = ("/".join(address.split("/")[:3]) + "/", "blob:", "data:")
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        page.goto(address)
+        if address.startswith("http"):
+            page.wait_for_function("document.querySelector('#heatmap .chart')?.layout?.shapes?.length")
+        return page
+
+    yield open_page
+    seen = list(faults)
+    for context in contexts:
+        context.close()
+    assert seen == []
+
+
+@pytest.fixture(scope="module")
+def real_app(tmp_path_factory):
+    """The app as it starts with no Gemma to be had: its Hub cache holds the fallback model alone."""
+    folder, home = fetch(FALLBACK).folder.parents[1], tmp_path_factory.mktemp("real")
+    assert folder.parent == Path(constants.HF_HUB_CACHE)
+    (home / "hub").mkdir()
+    (home / "hub" / folder.name).symlink_to(folder)
+    with running_app(home, HF_HUB_CACHE=str(home / "hub"), HF_HUB_OFFLINE="1") as address:
+        yield address
+
+
+@pytest.fixture(scope="package")
+def tiny_app(tmp_path_factory, checkpoint):
+    """Tiny models with no presets. As on ZeroGPU nothing is computed unasked, so their maps stay empty."""
+    models = f"{checkpoint()},{checkpoint(chats=True)},/no/such/model"
+    with running_app(tmp_path_factory.mktemp("tiny"), RECIRC_MODELS=models, SPACES_ZERO_GPU="true") as address:
+        yield address

@@ -1,0 +1,38 @@
+"""The method with no cache and none of our engine: the one reference that the tests trust."""
+
+import torch
+
+
+@torch.no_grad()
+def first_pass_logits(stock, ids, setting):
+    """Run stock transformers on each prefix, with the destination's output at earlier positions replaced by z'."""
+    blocks, mixed, seen, logits = stock.get_decoder().layers, [], {}, []
+
+    def at_destination(block, inputs, output):
+        seen["z_d"] = output[0, -1]
+        return torch.stack([*mixed, output[0, -1]])[None]
+
+    def at_source(block, inputs, output):
+        seen["z_s"] = output[0, -1]
+
+    with (
+        blocks[setting.destination].register_forward_hook(at_destination),
+        blocks[setting.source].register_forward_hook(at_source),
+    ):
+        for t in range(len(ids)):
+            logits.append(stock(torch.tensor([ids[: t + 1]]), use_cache=False).logits[0, -1])
+            alpha = setting.alpha * (min(t / setting.ramp, 1) if setting.ramp else 1)
+            beta = 1 - alpha if setting.beta == "convex" else setting.beta
+            mixed.append(beta * seen["z_d"] + alpha * seen["z_d"].norm() / seen["z_s"].norm() * seen["z_s"])
+    return torch.stack(logits)
+
+
+@torch.no_grad()
+def losses(stock, ids, setting):
+    logits = first_pass_logits(stock, ids[:-1], setting) if setting else stock(torch.tensor([ids[:-1]])).logits[0]
+    return torch.nn.functional.cross_entropy(logits, torch.tensor(ids[1:]), reduction="none")
+
+
+def largest_error(actual, expected):
+    assert actual.shape == expected.shape
+    return float((actual - expected).abs().max())

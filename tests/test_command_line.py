@@ -1,0 +1,111 @@
+import json
+import math
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from recirc_core import Recirculation, texts
+from recirc_core.cli import main
+from recirc_core.records import Run
+from recirc_core.serving.offer import card_for
+
+PAIR = ["--source", "4", "--destination", "1", "--alpha", "0.2"]
+TEXT = texts.passages("tuning").documents[0]
+
+
+@pytest.fixture
+def recirc(checkpoint, capsys):
+    """Runs a command on the tiny model. Returns its output, or raises the message that it exits with."""
+
+    def run(command, *arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([command, "--model", checkpoint(), *map(str, arguments)])
+        if ended.value.code:
+            raise ended.value
+        output = capsys.readouterr().out
+        return json.loads(output) if "--json" in arguments else output
+
+    return run
+
+
+@pytest.fixture
+def text(tmp_path):
+    (tmp_path / "text.txt").write_text(TEXT, encoding="utf-8")
+    return tmp_path / "text.txt"
+
+
+def test_score_and_sweep_agree_with_the_python_interface(recirc, text, model, tmp_path):
+    shared = [text, "--max-tokens", 200, "--beta", "convex", "--ramp", 5, "--prefill", "exact", "--json"]
+    scored = recirc("score", *PAIR, *shared, "--csv", tmp_path / "tokens.csv")
+    ids = model.text.plain_prompt(TEXT).ids[:200]
+    plain, after = (
+        math.exp(model.token_losses(ids, side, "exact").mean())
+        for side in (None, Recirculation(4, 1, 0.2, "convex", 5))
+    )
+    assert scored["tokens"] == len(pd.read_csv(tmp_path / "tokens.csv")) == 199
+    assert (scored["plain_perplexity"], scored["recirculated_perplexity"]) == pytest.approx((plain, after), rel=1e-5)
+    assert scored["interval_percent"][0] < scored["change_percent"] < scored["interval_percent"][1]
+
+    cells = {(cell["source"], cell["destination"]): cell for cell in recirc("sweep", "--alpha", 0.2, *shared)["cells"]}
+    assert len(cells) == 15
+    assert cells[4, 1]["change_percent"] == pytest.approx(100 * (after / plain - 1), abs=1e-3)
+
+
+def test_results_in_words(recirc, text):
+    assert "too short to judge" in recirc("score", text, "--max-tokens", 20)
+    assert "15 pairs at strength 0.07" in recirc("sweep", "--max-tokens", 20)
+    assert "identical" in recirc("compare", "Hello", "--alpha", 0)
+
+
+def test_compare_prints_a_run_that_can_be_opened(recirc):
+    run = Run.model_validate(recirc("compare", "Hello", *PAIR, "--max-new-tokens", 5, "--json"))
+    assert (run.request.setting, len(run.answers.plain.ids)) == (Recirculation(4, 1, 0.2), 5)
+
+
+def test_tune_prepares_a_model_with_one_command(recirc, text, checkpoint):
+    tuned = recirc("tune", text, "--max-tokens", 32, "--save", "--json")
+    card = card_for(checkpoint())
+    assert card.settings[0].setting == card.example.request.setting == Recirculation(**tuned["setting"])
+    assert len(card.heatmap.cells) == 15
+    assert recirc("score", text, "--max-tokens", 20, "--json")["setting"] == tuned["setting"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["score", "missing.txt"], "missing.txt can't be read"),
+        (["score", "--source", 3], "both --source and --destination"),
+        (["score", "--source", 9, "--destination", 1], "out of range"),
+        (["score", "--alpha", "nan"], "finite"),
+        (["score", "--max-tokens", 0], "token budget"),
+        (["sweep", "--beta", "flat"], "convex"),
+        (["compare", " "], "prompt is empty"),
+        (["compare", "Hi", "--temperature", "nan"], "temperature"),
+        (["compare", "Hi", "--model", "/no/such/folder"], "no such folder"),
+        (["bench", "--parts", "speed"], "no part called 'speed'"),
+    ],
+)
+def test_bad_input_exits_with_its_cause(recirc, arguments, cause):
+    with pytest.raises(SystemExit, match=cause):
+        recirc(*arguments)
+
+
+def test_the_benchmark_needs_none_of_the_pages_packages(checkpoint):
+    absent = ["gradio", "plotly", "pandas", "diskcache"]
+    script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); runpy.run_module('recirc_core.bench', run_name='__main__')"
+    options = ["--tokens", "40", "--repeats", "1", "--parts", "prefill,scoring,decoding,sweep,tradeoff", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-c", script, "--model", checkpoint(), *PAIR, *options], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert set(report["prefill"]) == set(report["scoring"]) == {"stock", "plain", "auto", "exact", "token by token"}
+    assert (
+        report["ratios"]["decoding"]["recirculated"]["plain"]
+        == report["decoding"]["recirculated"] / report["decoding"]["plain"]
+    )
+    errors = [row["error"] for row in report["tradeoff"] if row["chunk"] == 128]
+    assert errors[0] > 10 * errors[-1]

@@ -1,0 +1,115 @@
+"""`Recirculation`, `token_losses` and `generate`, as a program calls them."""
+
+import dataclasses
+import math
+from unittest import mock
+
+import pytest
+import torch
+
+import recirc_core
+from recirc_core import Recirculation
+from recirc_core.engine.decoding import Sampler
+from tests import tiny
+
+IDS, SETTING = tiny.random_ids(20), Recirculation(4, 1, 0.2)
+
+
+def test_the_public_names():
+    assert recirc_core.__all__ == ["Recirculation", "load"]
+    assert dataclasses.astuple(Recirculation(source=10, destination=4, alpha=0.07)) == (10, 4, 0.07, 1.0, 0)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        SETTING.alpha = 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"source": 1}, "must be above"),
+        ({"destination": -1}, "destination layer must be 0 or more"),
+        ({"source": 4.5}, "source layer must be a whole number"),
+        ({"source": True}, "source layer must be a whole number"),
+        ({"alpha": math.nan}, "finite"),
+        ({"alpha": 1.5}, "from 0 to 1"),
+        ({"alpha": "0.1"}, "alpha"),
+        ({"beta": "concave"}, "convex"),
+        ({"beta": math.inf}, "beta must be a finite"),
+        ({"ramp": -1}, "ramp"),
+    ],
+)
+def test_a_bad_setting_names_its_cause(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        dataclasses.replace(SETTING, **change)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"ids": []}, "empty"),
+        ({"ids": "some text"}, "list of token ids"),
+        ({"ids": [tiny.VOCABULARY]}, "token id must be from 0 to 399"),
+        ({"ids": [[5, 6]]}, "token id must be a whole number"),
+        ({"ids": [5] * 2049}, "too long"),
+        ({"setting": Recirculation(6, 1, 0.1)}, "layers 0 to 5"),
+        ({"setting": (4, 1, 0.1)}, "Recirculation or None"),
+        ({"prefill": "fast"}, "prefill"),
+    ],
+)
+@pytest.mark.parametrize("call", ["token_losses", "generate"])
+def test_bad_input_names_its_cause(model, call, change, cause):
+    with pytest.raises(ValueError, match=cause):
+        getattr(model, call)(**{"ids": IDS, "setting": SETTING} | change)
+
+
+@pytest.mark.parametrize(
+    "change", [{"max_new_tokens": -1}, {"temperature": math.nan}, {"temperature": -1}, {"seed": 0.5}]
+)
+def test_bad_sampling_options_are_refused(model, change):
+    with pytest.raises(ValueError, match="must be"):
+        model.generate(IDS, None, **change)
+
+
+def test_the_smallest_inputs(model):
+    assert model.token_losses([5], SETTING).shape == (0,)
+    assert model.generate(IDS, SETTING, max_new_tokens=0) == []
+    assert len(model.generate([5], SETTING, max_new_tokens=3)) == 3
+
+
+def test_losses_are_an_ordinary_tensor(model):
+    assert not model.token_losses(IDS, SETTING).is_inference()
+
+
+def test_plain_generation_is_transformers_own(model, stock):
+    assert IDS + model.generate(IDS, None, 20) == stock.generate(torch.tensor([IDS]), max_new_tokens=20)[0].tolist()
+
+
+def test_both_sides_draw_the_same_random_numbers(model):
+    def sample(setting, seed):
+        return model.generate(IDS, setting, 20, temperature=1.0, seed=seed)
+
+    assert sample(None, 1) == sample(Recirculation(4, 1, 0.0), 1) == sample(Recirculation(4, 1, 0.001), 1)
+    assert sample(None, 1) != sample(None, 2)
+
+
+def test_sampling_follows_the_tempered_distribution():
+    logits = torch.tensor([0.0, 1.0, 2.0])
+    drawn = Sampler(2.0, 0, torch.device("cpu"))(logits.expand(40_000, 3))
+    assert torch.allclose(drawn.flatten().bincount() / 40_000, (logits / 2).softmax(0), atol=0.01)
+
+
+@pytest.mark.parametrize("stop", [tiny.EOS, tiny.END_OF_TURN])
+def test_generation_ends_before_a_stop_token(chat_model, stop):
+    script = iter([7, tiny.PAD, stop, 9])
+    with mock.patch("recirc_core.models.model.Sampler", return_value=lambda _: torch.tensor([[next(script)]])):
+        assert chat_model.generate(IDS, SETTING) == [7, tiny.PAD]
+
+
+def test_interleaved_answers_do_not_disturb_each_other(model):
+    settings = [None, SETTING, Recirculation(5, 0, 0.9)]
+
+    def streams():
+        return [model.stream(IDS, setting, 10, 1.0, 0, "auto", frozenset()) for setting in settings]
+
+    alone = [list(stream) for stream in streams()]
+    for step, events in enumerate(zip(*streams(), strict=False)):
+        assert list(events) == [each[step] for each in alone]

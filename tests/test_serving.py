@@ -1,0 +1,139 @@
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+from recirc_core.engine.steps import finish
+from recirc_core.experiments.jobs import Progress
+from recirc_core.serving import offer, service, shelf
+from recirc_core.serving.offer import Offer, card_for
+from recirc_core.serving.service import Service
+from recirc_core.serving.worker import Worker
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def model_of(lab):
+    yield Progress("")
+    return lab.model
+
+
+@pytest.fixture
+def serve():
+    services = []
+
+    def start(*names):
+        services.append(Service(Offer.from_owner(names)))
+        return services[-1]
+
+    yield start
+    for each in services:
+        each.close()
+
+
+@pytest.fixture
+def gated_hub(monkeypatch, tmp_path, checkpoint):
+    class Gate(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(401)
+            self.send_header("X-Error-Code", "GatedRepo")
+            self.end_headers()
+
+    hub = HTTPServer(("127.0.0.1", 0), Gate)
+    threading.Thread(target=hub.serve_forever, daemon=True).start()
+    template = f"http://127.0.0.1:{hub.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(offer, "FALLBACK", checkpoint())
+    yield
+    hub.shutdown()
+    hub.server_close()
+
+
+@pytest.mark.usefixtures("gated_hub")
+class TestWithoutGemma:
+    def test_the_fallback_runs_and_says_why(self, checkpoint):
+        offered = Offer.from_owner([])
+        assert offered.default.name == checkpoint()
+        assert "gated" in offered.notice
+        assert "HF_TOKEN" in offered.notice
+
+    def test_a_named_model_is_never_swapped(self, monkeypatch):
+        with pytest.raises(ValueError, match="gated"):
+            Offer.from_owner(["google/gemma-3-1b-pt"])
+        monkeypatch.setenv("RECIRC_MODELS", "google/gemma-3-1b-pt")
+        with pytest.raises(ValueError, match="gated"):
+            Offer.from_owner([])
+
+
+def test_visitors_get_only_the_owners_models(serve, checkpoint, monkeypatch):
+    monkeypatch.setenv("RECIRC_MODELS", f"{checkpoint()}, {checkpoint('phi')}")
+    running = serve()
+    assert finish(running.run(checkpoint("phi"), model_of)).checkpoint.name == checkpoint("phi")
+    with pytest.raises(ValueError, match="not offered"):
+        finish(running.run(checkpoint("llama"), model_of))
+
+
+def test_jobs_take_turns_on_one_thread_and_can_be_dropped():
+    log, closed = [], threading.Event()
+
+    def endless(name):
+        try:
+            while True:
+                log.append((name, threading.get_ident()))
+                time.sleep(0.01)
+                yield Progress(name)
+        finally:
+            closed.set()
+
+    worker = Worker()
+    first, second = worker.run(endless("a")), worker.run(endless("b"))
+    assert [next(job).label for job in (first, second, first)] == ["a", "b", "a"]
+    first.close()
+    assert closed.wait(10)
+    assert len({thread for _, thread in log} - {threading.get_ident()}) == 1
+
+
+def test_models_are_freed_only_when_room_is_needed(serve, checkpoint, monkeypatch):
+    monkeypatch.setattr(shelf, "IN_USE_SECONDS", 0)
+    first, second, third = names = checkpoint(), checkpoint(chats=True), checkpoint("llama")
+    running = serve(*names)
+    kept = finish(running.run(first, model_of))
+    finish(running.run(second, model_of))
+    running.shelf.budget = int(2.5 * running.shelf.slots[first].size)
+    assert finish(running.run(first, model_of)) is kept
+    finish(running.run(third, model_of))
+    assert set(running.shelf.slots) == {first, third}
+
+
+def test_idle_time_prepares_the_first_screen_but_gives_way(serve, checkpoint, monkeypatch):
+    monkeypatch.setattr(service, "IDLE_AFTER_SECONDS", 1000)
+    running, name = serve(checkpoint()), checkpoint()
+    finish(running.run(name, model_of))
+    running.start()
+    time.sleep(1)
+    assert running.offer.default.example is None
+    monkeypatch.setattr(service, "IDLE_AFTER_SECONDS", 0)
+    eventually(lambda: not running.has_more_to_show(name))
+    after_restart = card_for(name)
+    assert after_restart.example == running.offer.default.example is not None
+    assert len(after_restart.heatmap.cells) == 15
+
+
+def test_on_zero_gpu_nothing_runs_until_a_visitor_asks(serve, checkpoint, monkeypatch):
+    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
+    running, name = serve(checkpoint()), checkpoint()
+    running.start()
+    eventually(lambda: not running.has_more_to_show(name))
+    time.sleep(1)
+    assert running.pace(name) is None
+    assert running.offer.default.example is None
+    finish(running.run(name, model_of))
+    assert running.pace(name) is not None

@@ -1,0 +1,87 @@
+import csv
+import io
+import json
+
+import pytest
+
+from recirc_core import texts
+
+DOCUMENTS = ['Café, “naïve”; it said "no".', "Two\nlines\there", "=1+1"]
+
+
+def table(delimiter=",", header=("id", "Text", "author"), above=""):
+    buffer = io.StringIO()
+    rows = [[number, text, "Someone"] for number, text in enumerate(DOCUMENTS)]
+    csv.writer(buffer, delimiter=delimiter, lineterminator="\n").writerows(
+        [header, rows[0], [], ["", "", ""], *rows[1:]]
+    )
+    return above + buffer.getvalue()
+
+
+FILES = {
+    "comma.csv": table(),
+    "semicolon.CSV": table(";"),
+    "tab.csv": table("\t"),
+    "titled.csv": table(";", above="sep=;\nMy passages, 2026\n\n"),
+    "rows.JsonL": "\n\n".join(json.dumps({"id": "x", "text": text}, ensure_ascii=False) for text in DOCUMENTS),
+}
+
+
+def read(tmp_path, name, content, column=None):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return texts.from_files([tmp_path / name], column).documents
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_every_way_of_saving_reads_the_same(tmp_path, encoding, ending):
+    for name, content in FILES.items():
+        assert read(tmp_path, name, content.replace("\n", ending).encode(encoding)) == DOCUMENTS, name
+    for name in ("a.TXT", "a.md"):
+        content = "\n".join(["", *DOCUMENTS, "", ""])
+        assert read(tmp_path, name, content.replace("\n", ending).encode(encoding)) == ["\n".join(DOCUMENTS)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column", "expected"),
+    [
+        ("a.csv", "text\nOne, two; three\nFour\n", None, ["One, two; three", "Four"]),
+        ("a.csv", "A first line\nA second, longer\n", None, ["A first line", "A second, longer"]),
+        ("a.csv", "id,body\n1,Hello\n", None, ["Hello"]),
+        ("a.csv", "title;body\nHi;Hello\n", " Body", ["Hello"]),
+        ("a.csv", "text\n" + "long " * 40_000, None, ["long " * 40_000]),
+        ("a.jsonl", '"bare"\n{"text": null}\n{"text": "a\u2028b"}', None, ["bare", "a\u2028b"]),
+        ("a.jsonl", '{"text": "half \\ud83e"}', None, ["half \ufffd"]),
+    ],
+    ids=range(7),
+)
+def test_the_text_column_is_found(tmp_path, name, content, column, expected):
+    assert read(tmp_path, name, content, column) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "title,body\nHi,Hello\n", "several columns.*'title', 'body'"),
+        ("a.csv", "text,TEXT\nHi,Hello\n", "several columns"),
+        ("a.jsonl", '{"q": "Hi", "a": "Hello"}', "several columns"),
+        ("a.csv", "id,text\n1,Hello, world\n", "more cells than the header"),
+        ("a.csv", 'id,text\n1,"Hello\n2,world\n', "quote"),
+        ("a.csv", "a,b\n1,2\n", "no column of text"),
+        ("a.jsonl", '{"text": "a"}\n{"text": ', "Line 2"),
+        ("a.jsonl", '{"text": "a"}\n{"body": "b"}', "Line 2 .* no text"),
+        ("a.txt", b"\x89PNG\r\n\x1a\n\0\0", "binary"),
+        ("a.txt", " \n", "empty"),
+        ("a.csv", "text\n\n", "empty"),
+        ("a.docx", "words", "kind that can't be read"),
+    ],
+)
+def test_a_bad_file_names_its_cause(tmp_path, name, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path, name, content)
+
+
+def test_the_size_limit(tmp_path):
+    assert len(read(tmp_path, "a.txt", b"a" * 10 * 2**20)[0]) == 10 * 2**20
+    with pytest.raises(ValueError, match="limit is 20 MB"):
+        read(tmp_path, "a.txt", b"a" * (texts.MAX_FILE_BYTES + 1))

@@ -1,0 +1,92 @@
+"""Tiny random checkpoints of every family, with a tokenizer that has Gemma's chat form."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from recirc_core import texts
+
+LAYERS, WINDOW, VOCABULARY = 6, 8, 400
+SPECIAL = ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
+PAD, EOS, BOS, START_OF_TURN, END_OF_TURN = range(5)
+GEMMA_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "<start_of_turn>{{ 'model' if message.role == 'assistant' else 'user' }}\n{{ message.content | trim }}<end_of_turn>\n"
+    "{% endfor %}{% if add_generation_prompt %}<start_of_turn>model\n{% endif %}"
+)
+
+SHAPE = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": LAYERS,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 2048,
+    "initializer_range": 0.12,  # large enough for attention to depend on its keys
+    "pad_token_id": PAD,
+    "eos_token_id": EOS,
+    "bos_token_id": BOS,
+}
+GROUPED = SHAPE | {"num_key_value_heads": 2, "head_dim": 8}
+# Local and global blocks below, inside and above the band 1→4.
+KINDS = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"] * 2}
+GEMMA = GROUPED | KINDS | {"query_pre_attn_scalar": 32}
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 128.0, "original_max_position_embeddings": 16}
+MINISTRAL = GROUPED | {"rope_parameters": YARN | {"llama_4_scaling_beta": 0.3}}
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+VISION |= {"image_size": 8, "patch_size": 4}
+
+CONFIGS = {
+    "gemma3": lambda: transformers.Gemma3TextConfig(**GEMMA, final_logit_softcapping=5.0),
+    "gemma3-multimodal": lambda: transformers.Gemma3Config(
+        text_config=GEMMA, vision_config=VISION, mm_tokens_per_image=4
+    ),
+    "llama": lambda: transformers.LlamaConfig(**GROUPED),
+    "qwen3": lambda: transformers.Qwen3Config(**GROUPED, **KINDS, use_sliding_window=True),
+    "ministral3": lambda: transformers.Ministral3Config(**MINISTRAL, sliding_window=WINDOW),
+    "ministral3-multimodal": lambda: transformers.Mistral3Config(
+        text_config=transformers.Ministral3Config(**MINISTRAL), vision_config=VISION | {"model_type": "pixtral"}
+    ),
+    "phi": lambda: transformers.PhiConfig(**SHAPE),
+    "pythia": lambda: transformers.GPTNeoXConfig(**SHAPE),
+}
+
+
+def build(family):
+    config = CONFIGS[family]()
+    multimodal = family.endswith("multimodal")
+    torch.manual_seed(0)
+    model = (transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM).from_config(
+        config
+    )
+    with torch.no_grad():
+        # Norms and biases start as ones and zeros, which would hide a mistake in handling them.
+        for weight in model.parameters():
+            if weight.ndim == 1:
+                weight += 0.1 * torch.randn_like(weight)
+    return model.eval()
+
+
+def save(family, folder, chats=False):
+    build(family).save_pretrained(folder)
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(texts.passages("tuning").documents[:3], trainer)
+    tokenizer.post_processor = processors.TemplateProcessing("<bos> $A", special_tokens=[("<bos>", BOS)])
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        bos_token="<bos>",
+        eos_token="<eos>",
+        pad_token="<pad>",
+        chat_template=GEMMA_TEMPLATE if chats else None,
+    ).save_pretrained(folder)
+    return folder
+
+
+def random_ids(count, seed=0):
+    return torch.randint(len(SPECIAL), VOCABULARY, (count,), generator=torch.Generator().manual_seed(seed)).tolist()
