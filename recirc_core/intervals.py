@@ -38,7 +38,7 @@ def paired_change(plain: Losses, recirculated: Losses, documents: NDArray[np.int
 
 
 def _groups(count: int, documents: NDArray[np.integer] | None) -> NDArray[np.integer]:
-    """Documents if there are enough of similar weight, else blocks that grow in both length and number with the text."""
+    """Documents if there are enough of similar weight, else blocks whose length and number grow with the text."""
     blocks = max(FEWEST_BLOCKS, round(math.sqrt(count) / 2))
     if documents is not None:
         _, numbered, sizes = np.unique(documents, return_inverse=True, return_counts=True)
@@ -50,7 +50,7 @@ def _groups(count: int, documents: NDArray[np.integer] | None) -> NDArray[np.int
 
 def _half_width(deltas: Losses, groups: NDArray[np.integer]) -> float:
     """A symmetric bootstrap-t: with so few groups, percentiles of the resampled mean would be too narrow."""
-    sums, sizes = np.bincount(groups, deltas), np.bincount(groups)
+    sums, sizes = np.bincount(groups, deltas).astype(np.float64), np.bincount(groups)
     mean, error = _mean_and_error(sums, sizes)
     draws = np.random.default_rng(0).integers(len(sums), size=(RESAMPLES, len(sums)))
     means, errors = _mean_and_error(sums[draws], sizes[draws])

@@ -18,6 +18,7 @@ MAX_FILE_BYTES = MAX_FILE_MEGABYTES * 2**20
 EXTENSIONS = (".txt", ".md", ".jsonl", ".csv", ".tsv")
 TEXT_COLUMNS = ("text", "prompt")
 _TITLE_ROWS = 10
+_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 
@@ -62,7 +63,7 @@ def _read(path: Path, column: str | None) -> list[str]:
 
 
 def _documents(texts: list[str], source: str) -> list[str]:
-    documents = [clean(text).strip("\n") for text in texts if text.strip()]
+    documents = [_LEADING_BLANK_LINES.sub("", clean(text)).rstrip() for text in texts if text.strip()]
     if not documents:
         raise InputError(f"{source} is empty.")
     return documents
@@ -126,7 +127,7 @@ def _table_rows(text: str, source: str, column: str | None) -> list[str]:
 
 def _parse(text: str, delimiter: str, source: str) -> list[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         return [row for row in reader if "".join(row).strip(" \t,;")]
     except csv.Error as error:

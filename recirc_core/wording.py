@@ -34,11 +34,12 @@ def verdict(change: Change | None) -> str:
         return "The text is too short to score: its only token has nothing before it."
     size = abs(change.change_percent)
     if round(size, 2) == 0:
-        finding = "With recirculation the model was just as surprised by this text"
+        comparison = "just as surprised by this text"
     else:
         degree = "slightly " if size < 2 else "much " if size >= 20 and change.beyond_noise else ""
         direction = "less" if change.change_percent < 0 else "more"
-        finding = f"With recirculation the model was {degree}{direction} surprised by this text, {percent(change.change_percent)}"
+        comparison = f"{degree}{direction} surprised by this text, {percent(change.change_percent)}"
+    finding = f"With recirculation the model was {comparison}"
     if change.interval_percent is None:
         return f"{finding}, but {count(change.tokens, 'token')} is too short to judge (it takes {SHORTEST_TO_JUDGE})."
     noise = "beyond noise for this text" if change.beyond_noise else "within noise for a text of this length"
@@ -57,8 +58,8 @@ def temperature(control: TemperatureControl) -> str:
     noise = "beyond" if control.remaining.beyond_noise else "within"
     return (
         f"With no recirculation, a temperature of {control.temperature:.2f}, tuned on this text, alone changes "
-        f"perplexity by {percent(control.alone_percent)}. With each side at its best temperature, recirculation's change "
-        f"is {percent(control.remaining.change_percent)} ({interval(control.remaining)}), which is {noise} noise."
+        f"perplexity by {percent(control.alone_percent)}. With each side at its best temperature, recirculation "
+        f"changes it by {percent(control.remaining.change_percent)} ({interval(control.remaining)}), {noise} noise."
     )
 
 
@@ -80,10 +81,12 @@ def tuning_verdict(tuning: Tuning) -> str:
 
 
 def speed(plain: Timing, recirculated: Timing) -> str:
-    reading = f"Recirculation took {recirculated.prefill_seconds / max(plain.prefill_seconds, 1e-9):.1f} times as long to read the prompt"
-    if not (plain.tokens_per_second and recirculated.tokens_per_second):
-        return f"{reading}."
-    return f"{reading}, and {plain.tokens_per_second / recirculated.tokens_per_second:.2f} times as long to write each token."
+    slower = recirculated.prefill_seconds / max(plain.prefill_seconds, 1e-9)
+    sentence = f"Recirculation took {slower:.1f} times as long to read the prompt"
+    if plain.tokens_per_second and recirculated.tokens_per_second:
+        slower = plain.tokens_per_second / recirculated.tokens_per_second
+        sentence += f", and {slower:.2f} times as long to write each token"
+    return f"{sentence}."
 
 
 def prefill_way(rounds: Sequence[int]) -> str:

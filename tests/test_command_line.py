@@ -95,7 +95,8 @@ def test_bad_input_exits_with_its_cause(recirc, arguments, cause):
 
 def test_the_benchmark_needs_none_of_the_pages_packages(checkpoint):
     absent = ["gradio", "plotly", "pandas", "diskcache"]
-    script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); runpy.run_module('recirc_core.bench', run_name='__main__')"
+    script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
+    script += "runpy.run_module('recirc_core.bench', run_name='__main__')"
     options = ["--tokens", "40", "--repeats", "1", "--parts", "prefill,scoring,decoding,sweep,tradeoff", "--json"]
     done = subprocess.run(
         [sys.executable, "-c", script, "--model", checkpoint(), *PAIR, *options], capture_output=True, text=True

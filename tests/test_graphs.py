@@ -1,4 +1,4 @@
-"""The captured step. A recording stands in for a CUDA graph on the CPU: it too replays fixed operations on fixed tensors."""
+"""The captured step. On the CPU a recording stands in for the graph: the same operations on the same tensors."""
 
 import pytest
 import torch

@@ -38,7 +38,7 @@ def test_every_way_of_saving_reads_the_same(tmp_path, encoding, ending):
     for name, content in FILES.items():
         assert read(tmp_path, name, content.replace("\n", ending).encode(encoding)) == DOCUMENTS, name
     for name in ("a.TXT", "a.md"):
-        content = "\n".join(["", *DOCUMENTS, "", ""])
+        content = "\n".join([" ", *DOCUMENTS, "  ", ""])
         assert read(tmp_path, name, content.replace("\n", ending).encode(encoding)) == ["\n".join(DOCUMENTS)]
 
 
@@ -47,9 +47,9 @@ def test_every_way_of_saving_reads_the_same(tmp_path, encoding, ending):
     [
         ("a.csv", "text\nOne, two; three\nFour\n", None, ["One, two; three", "Four"]),
         ("a.csv", "A first line\nA second, longer\n", None, ["A first line", "A second, longer"]),
-        ("a.csv", "id,body\n1,Hello\n", None, ["Hello"]),
+        ("a.csv", "id, body\n1, Hello\n", None, ["Hello"]),
         ("a.csv", "title;body\nHi;Hello\n", " Body", ["Hello"]),
-        ("a.csv", "text\n" + "long " * 40_000, None, ["long " * 40_000]),
+        ("a.csv", "text\n" + "long" * 40_000, None, ["long" * 40_000]),
         ("a.jsonl", '"bare"\n{"text": null}\n{"text": "a\u2028b"}', None, ["bare", "a\u2028b"]),
         ("a.jsonl", '{"text": "half \\ud83e"}', None, ["half \ufffd"]),
     ],

@@ -7,3 +7,10 @@ window.recirc = {
     document.dispatchEvent(new Event("recirc-pair"));
   },
 };
+
+// The answers stream in below the first screen, so a comparison scrolls just far enough to show them.
+document.addEventListener("click", (event) => {
+  if (!event.target.closest?.("#compare, #examples button")) return;
+  const still = matchMedia("(prefers-reduced-motion: reduce)").matches;
+  document.getElementById("answers").scrollIntoView({ block: "nearest", behavior: still ? "instant" : "smooth" });
+});

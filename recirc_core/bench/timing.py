@@ -83,7 +83,8 @@ class Contest:
             yield from self.model.stack.readout.predict(hidden, targets)
 
         stock, total = [], 0.0
-        for batch in [[None], *batches(self.model, pairs, len(ids))]:
+        groups: list[Sequence[Recirculation | None]] = [[None], *batches(self.model, pairs, len(ids))]
+        for batch in groups:
             stock.append(self._seconds(partial(self._stock_losses, ids)))
             total += self._seconds(partial(finish, read_each(self.model, ids[:-1], batch, "auto", read_out)))
         return {"stock": statistics.median(stock), f"a cell of {len(pairs)}": total / len(pairs)}

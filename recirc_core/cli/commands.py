@@ -75,9 +75,8 @@ def compare(
     for side, answer in run.answers:
         timing = answer.timing
         speed = f", {timing.tokens_per_second:.1f} tokens a second" if timing.tokens_per_second else ""
-        print(
-            f"{side.capitalize()} (prefill {timing.prefill_seconds:.2f} s, first token {timing.first_token_seconds:.2f} s{speed})"
-        )
+        waits = f"prefill {timing.prefill_seconds:.2f} s, first token {timing.first_token_seconds:.2f} s"
+        print(f"{side.capitalize()} ({waits}{speed})")
         # A model's text must not steer the terminal.
         print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", answer.text), end="\n\n")
     print(wording.parting(run.answers))
@@ -149,9 +148,8 @@ def sweep(
         noise = sum(not cell.beyond_noise for cell in result.cells)
         print(f"{len(result.cells)} pairs at strength {alpha:g}, of which {noise} can't be told from noise. The best:")
         for cell in sorted(result.cells, key=lambda cell: cell.change_percent)[:10]:
-            print(
-                f"{cell.source:4}→{cell.destination:<3} {wording.percent(cell.change_percent):>8}  ({wording.interval(cell)})"
-            )
+            pair = f"{cell.source:4}→{cell.destination:<3}"
+            print(f"{pair} {wording.percent(cell.change_percent):>8}  ({wording.interval(cell)})")
         print(wording.text_used(result.text), wording.BEST_CELL_WARNING, "`recirc tune` does that.")
     if csv:
         write_atomically(csv, tables.to_csv(tables.cell_table(result)))

@@ -1,7 +1,7 @@
 """One rule serves every pass: a row attends to itself and to the cached keys of all earlier positions.
 
 A call through a block carries *kept* rows, whose keys go to the slot of their position, and then *probe* rows: first
-passes at positions that a second pass occupies. Their keys go to spare slots past the end, where only they can see them.
+passes at positions that a second pass occupies. Their keys go to spare slots past the end, which no other row sees.
 """
 
 from collections.abc import Callable

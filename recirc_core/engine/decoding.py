@@ -23,7 +23,7 @@ class DecodeState:
 def step(
     stack: Stack, feedback: Feedback | None, state: DecodeState, token: Tensor, earliest: int, slot_limit: int
 ) -> Tensor:
-    """Logits [batch, vocabulary] after token [batch, 1]. With fixed bounds, no shape changes and the host never waits."""
+    """Logits [batch, vocabulary] after token [batch, 1]. The host never waits, and fixed bounds fix all shapes."""
     position, cache = state.position, state.cache
     alone = stack.rows_at(position, position, earliest, slot_limit)
     if feedback is None or state.mixed is None:

@@ -3,7 +3,7 @@
 import copy
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -84,7 +84,7 @@ class GraphPool:
 
     def __init__(self, capture: Capture | None) -> None:
         self.capture = capture
-        self.idle: list[tuple[Hashable, CapturedStep]] = []
+        self.idle: list[tuple[object, CapturedStep]] = []
         self._lock = threading.Lock()
 
     @classmethod
@@ -112,7 +112,7 @@ class GraphPool:
             with self._lock:
                 self.idle = [*self.idle, (key, captured)][-GRAPHS_KEPT:]
 
-    def _take(self, key: Hashable) -> CapturedStep | None:
+    def _take(self, key: object) -> CapturedStep | None:
         with self._lock:
             keys = [kept for kept, _ in self.idle]
             return self.idle.pop(keys.index(key))[1] if key in keys else None

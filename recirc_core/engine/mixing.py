@@ -25,7 +25,8 @@ class Mixer(nn.Module):
         alpha, beta = self.weights(destination, source, positions)
         source_norm = source.norm(dim=-1, keepdim=True)
         scale = destination.norm(dim=-1, keepdim=True) / torch.where(source_norm > 0, source_norm, 1)
-        return (beta * destination + alpha * scale * source).to(z_d.dtype)
+        mixed: Tensor = beta * destination + alpha * scale * source
+        return mixed.to(z_d.dtype)
 
 
 class FixedMixer(Mixer):

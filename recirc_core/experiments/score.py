@@ -42,10 +42,19 @@ def score(
     for ids in windows.ids:
         plain, recirculated = yield from meter.track(measure(lab, ids, [None, setting], prefill, detailed=True))
         measured.append((plain, recirculated))
-        losses = plain["losses"][0].tolist(), recirculated["losses"][0].tolist()
-        for text, *sides in zip(codec.pieces(ids)[1:], *losses, likeliest(plain), likeliest(recirculated), strict=True):
-            fields = ("plain", "recirculated", "plain_likeliest", "recirculated_likeliest")
-            tokens.append(Token(text=text, role=roles[len(tokens)], **dict(zip(fields, sides, strict=True))))
+        losses = zip(plain["losses"][0].tolist(), recirculated["losses"][0].tolist(), strict=True)
+        rivals = zip(likeliest(plain), likeliest(recirculated), strict=True)
+        for text, loss, rival in zip(codec.pieces(ids)[1:], losses, rivals, strict=True):
+            tokens.append(
+                Token(
+                    text=text,
+                    role=roles[len(tokens)],
+                    plain=loss[0],
+                    recirculated=loss[1],
+                    plain_likeliest=rival[0],
+                    recirculated_likeliest=rival[1],
+                )
+            )
 
     own = np.array(roles) == "own"
     plain_losses, losses_after = (

@@ -3,6 +3,7 @@
 from typing import Any
 
 import gradio as gr
+from gradio.events import api
 from pydantic import ValidationError
 
 from recirc_core.engine.steps import finish
@@ -43,4 +44,4 @@ def add_endpoints(service: Service) -> None:
         except InputError as error:
             raise gr.Error(str(error), print_exception=False) from error
 
-    gr.api(compare, api_name="compare", concurrency_limit=JOBS_AT_ONCE, concurrency_id="jobs")
+    api(compare, api_name="compare", concurrency_limit=JOBS_AT_ONCE, concurrency_id="jobs")

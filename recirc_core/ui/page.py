@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import gradio as gr
 
@@ -75,7 +76,7 @@ class Page:
                 ]
             )
         )
-        watched = [controls.model, *controls.of_setting, compare.map.budget, self.search.budget]
+        watched: list[Any] = [controls.model, *controls.of_setting, compare.map.budget, self.search.budget]
 
         link = gr.Textbox(visible=False)
         opened = self.blocks.load(

@@ -21,7 +21,7 @@ class ResultPanel:
             self.plain = html(elem_id="plain-answer", min_width=280)
             self.recirculated = html(elem_id="recirculated-answer", min_width=280)
         self.parting = html(elem_id="parting")
-        self.score = ScorePanel("token-deltas", visit, lambda state: state.run and state.run.score)
+        self.score = ScorePanel("token-deltas", visit, lambda state: state.run.score if state.run else None)
         self.timing = html(elem_id="timing")
         self.outputs = [self.headline, self.plain, self.recirculated, self.parting, *self.score.outputs, self.timing]
         for component, value in self.showing(Visit(""), first, "Stored example").items():

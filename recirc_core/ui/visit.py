@@ -106,5 +106,5 @@ class Jobs:
         yield update(Progress("Starting"))
         return (yield from relay(self.service.run(model, experiment), update))
 
-    def stop_button(self, **options: Any) -> None:
-        gr.Button("Stop", **{"min_width": 80} | options).click(Visit.stop, self.visit, **INSTANT)
+    def stop_button(self, elem_id: str | None = None) -> None:
+        gr.Button("Stop", min_width=80, elem_id=elem_id).click(Visit.stop, self.visit, **INSTANT)

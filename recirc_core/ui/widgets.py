@@ -26,8 +26,8 @@ def script(name: str) -> str:
     return (bundled("assets") / "scripts" / f"{name}.js").read_text(encoding="utf-8")
 
 
-def html(value: str = "", **options: Any) -> gr.HTML:
-    return gr.HTML(value, **{"js_on_load": None, "apply_default_css": False} | options)
+def html(value: str = "", js_on_load: str | None = None, **options: Any) -> gr.HTML:
+    return gr.HTML(value, js_on_load=js_on_load, apply_default_css=False, **options)
 
 
 def chart(figure: go.Figure | None = None, **options: Any) -> gr.HTML:

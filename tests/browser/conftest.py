@@ -1,5 +1,3 @@
-import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -8,17 +6,15 @@ from playwright.sync_api import expect, sync_playwright
 
 from recirc_core.models.checkpoints import fetch
 from recirc_core.serving.offer import FALLBACK
-from tests.browser.helpers import running_app
+from tests.browser.helpers import chromium_path, running_app
 
 expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="package")
 def browser():
-    installed = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
-    path = os.environ.get("CHROMIUM") or next(filter(None, installed), None)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=chromium_path())
 
 
 @pytest.fixture

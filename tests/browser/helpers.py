@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,6 +10,12 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 APP = Path(__file__).parents[2] / "app.py"
+
+
+def chromium_path():
+    """An installed browser, or None for Playwright's own."""
+    installed = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
+    return os.environ.get("CHROMIUM") or next(filter(None, installed), None)
 
 
 @contextmanager

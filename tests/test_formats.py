@@ -1,0 +1,97 @@
+"""What users stored must open in every later release. Never edit a sample: add one for each new version."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from recirc_core import Recirculation, tables
+from recirc_core.files import read_record
+from recirc_core.links import from_link, to_link
+from recirc_core.locations import bundled
+from recirc_core.presets import preset_for, save_preset
+from recirc_core.records import Preset, Request, Run
+from recirc_core.ui import plots
+from recirc_core.ui.report import report
+
+SAMPLES = Path(__file__).parent / "samples"
+LINKED = Request(
+    prompt="Is 1+1 = 2? 🦀\n#yes & no",
+    setting=Recirculation(11, 4, 0.15, "convex", 10),
+    temperature=0.8,
+    seed=7,
+    bos=False,
+)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("run-v1.json", Run), ("preset-v1.json", Preset)])
+def test_a_sample_opens_whole(name, kind):
+    assert read_record(SAMPLES / name, kind).model_dump(mode="json") == json.loads((SAMPLES / name).read_bytes())
+
+
+def test_the_sample_link_opens_whole():
+    assert from_link((SAMPLES / "link-v1.txt").read_text().strip()) == ("google/gemma-3-1b-pt", LINKED)
+    assert from_link(to_link("a/b", LINKED)) == ("a/b", LINKED)
+    assert from_link("?__theme=dark") is None
+
+
+@pytest.mark.parametrize(
+    ("link", "cause"),
+    [("?v=2", "version 2"), ("?v=1&source=1&destination=2&alpha=0", "must be above"), ("?v=1&source=2", "damaged")],
+)
+def test_a_bad_link_names_its_cause(link, cause):
+    with pytest.raises(ValueError, match=cause):
+        from_link(link)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"version": 2}, "newer release"), ({"format": "other"}, "not a saved run"), ({"score": 1}, "damaged: score")],
+)
+def test_a_bad_run_names_its_cause(tmp_path, change, cause):
+    (tmp_path / "run.json").write_text(json.dumps(json.loads((SAMPLES / "run-v1.json").read_bytes()) | change))
+    with pytest.raises(ValueError, match=cause):
+        read_record(tmp_path / "run.json", Run)
+
+
+def test_every_shipped_preset_is_found_by_its_models_name():
+    shipped = [read_record(path, Preset) for path in bundled("presets").glob("*.json")]
+    assert all(preset_for(preset.model, 48) == preset for preset in shipped)
+    assert sum(named.published for preset in shipped for named in preset.settings) == 10
+    assert preset_for("google/gemma-3-1b-pt", 26).settings[0].setting == Recirculation(10, 4, 0.07)
+
+
+def test_the_owners_preset_comes_before_the_published_ones():
+    own = read_record(SAMPLES / "preset-v1.json", Preset).model_copy(update={"model": "google/gemma-3-1b-pt"})
+    path = save_preset(own)
+    merged = preset_for(own.model, 30)
+    assert [named.published for named in merged.settings] == [False, True, True]
+    assert merged.heatmap == own.heatmap
+    shutil.copy(SAMPLES / "link-v1.txt", path)
+    assert [named.published for named in preset_for(own.model, 30).settings] == [True, True]
+
+
+def test_csv_cells_never_start_like_a_formula():
+    cells = ["=1+1", " +1", "-x", "@a", "\tb", "plain, é"]
+    table = pd.read_csv(io.StringIO(tables.to_csv(pd.DataFrame({"text": cells, "delta": -0.5}))))
+    assert list(table["text"]) == [f"'{cell}" for cell in cells[:-1]] + cells[-1:]
+    assert list(table["delta"]) == [-0.5] * len(cells)
+
+
+def test_a_bfloat16_run_says_that_small_deltas_are_rounding():
+    text = (SAMPLES / "run-v1.json").read_text(encoding="utf-8")
+    pages = [
+        report(Run.model_validate_json(text.replace("float32", dtype)), None, 30) for dtype in ("float32", "bfloat16")
+    ]
+    assert ["within rounding" in page for page in pages] == [False, True]
+
+
+def test_the_map_marks_published_settings_and_keeps_small_effects_visible():
+    figure = plots.heatmap(26, None, preset_for("google/gemma-3-1b-pt", 26).settings)
+    (stars,) = figure.select_traces({"name": "published setting"})
+    assert list(zip(stars.y, stars.x, strict=True)) == [(10, 4), (11, 4)]
+    assert figure.layout.coloraxis.cmin == -figure.layout.coloraxis.cmax
+    assert plots.colour_limit([-0.2, 0.1, 0.2, 40, 900]) == plots.colour_limit([0.001]) == 0.5
