@@ -19,14 +19,13 @@ _log = logging.getLogger(__name__)
 def preset_for(model: str, layers: int) -> Preset:
     """It always has a setting, if only an untuned one."""
     folders = (home() / SAVED, bundled("presets"), home() / PREPARED)
-    found = [preset for folder in folders if (preset := _read(folder, model))]
-    # A folder's weights can be replaced under the same name, and what was measured on the old ones is then void.
-    revision = fetch(model).revision if Path(model).is_dir() else None
-    heatmaps = (p.heatmap for p in found if p.heatmap and revision in (None, p.heatmap.provenance.revision))
-    examples = (p.example for p in found if p.example and revision in (None, p.example.score.provenance.revision))
+    found = [preset for folder in folders if (preset := _read(folder, model)) and not _outdated(preset, model)]
     settings = [named for preset in found for named in preset.settings if named.setting.source < layers]
     return Preset(
-        model=model, settings=settings or [_untuned(layers)], heatmap=next(heatmaps, None), example=next(examples, None)
+        model=model,
+        settings=sorted(settings, key=lambda named: not named.recommended) or [_untuned(layers)],
+        heatmap=next((preset.heatmap for preset in found if preset.heatmap), None),
+        example=next((preset.example for preset in found if preset.example), None),
     )
 
 
@@ -44,7 +43,7 @@ def tuned_setting(tuning: Tuning) -> NamedSetting:
             f" A tuned temperature alone gives {wording.percent(control.alone_percent)}, "
             f"and recirculation on top of it {wording.percent(control.remaining.change_percent)}."
         )
-    return NamedSetting(label=label, setting=tuning.setting, origin=origin, published=False)
+    return NamedSetting(label=label, setting=tuning.setting, origin=origin, published=False, recommended=tuning.helps)
 
 
 def _read(folder: Path, model: str) -> Preset | None:
@@ -54,6 +53,12 @@ def _read(folder: Path, model: str) -> Preset | None:
     except InputError as error:
         _log.warning("Leaving out a preset: %s", error)
         return None
+
+
+def _outdated(preset: Preset, model: str) -> bool:
+    """A folder's weights can be replaced under the same name, and what was measured on the old ones is then void."""
+    measured = preset.heatmap or (preset.example.score if preset.example else None)
+    return measured is not None and Path(model).is_dir() and measured.provenance.revision != fetch(model).revision
 
 
 def _file_name(model: str) -> str:
@@ -71,4 +76,5 @@ def _untuned(layers: int) -> NamedSetting:
         setting=Recirculation(max(layers * 7 // 9, destination + 1), destination, PAPER_ALPHA),
         origin="Nobody has measured this setting on this model: it may do harm.",
         published=False,
+        recommended=False,
     )

@@ -59,6 +59,7 @@ class TextUse(Record):
 
 class Token(Record):
     text: str  # empty for all but the last token of a character
+    before: str = ""  # the unscored token that opens a window with no BOS
     role: Literal["own", "template", "answer"]
     plain: float  # losses, in nats
     recirculated: float
@@ -171,10 +172,11 @@ class NamedSetting(Record):
     setting: Recirculation
     origin: str  # who published it, or how it was measured
     published: bool
+    recommended: bool = True  # one that is not becomes the default only if there is no other
 
 
 class Preset(Record):
-    """What is known about one model. The first setting is its default."""
+    """What is known about one model."""
 
     format: Literal["recirc-preset"] = "recirc-preset"
     version: Literal[1] = 1

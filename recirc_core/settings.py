@@ -66,9 +66,11 @@ class Recirculation:
             )
 
     def __str__(self) -> str:
-        beta = "" if self.beta == 1 else f", beta {self.beta}"
-        ramp = f", ramp {self.ramp}" if self.ramp else ""
-        return f"{self.source}→{self.destination} at {self.alpha:g}{beta}{ramp}"
+        return f"{self.source}→{self.destination} at {describe_strength(self.alpha, self.beta, self.ramp)}"
+
+
+def describe_strength(alpha: float, beta: float | str, ramp: int) -> str:
+    return f"{alpha:g}" + f", beta {beta}" * (beta != 1) + f", ramp {ramp}" * (ramp > 0)
 
 
 def check_layers(setting: Recirculation, layers: int) -> None:

@@ -18,6 +18,7 @@ MAX_FILE_BYTES = MAX_FILE_MEGABYTES * 2**20
 EXTENSIONS = (".txt", ".md", ".jsonl", ".csv", ".tsv")
 TEXT_COLUMNS = ("text", "prompt")
 _TITLE_ROWS = 10
+_NO_DELIMITER = "\x1f"  # for a single column: text with this character has been refused as binary
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
@@ -108,12 +109,8 @@ def _table_rows(text: str, source: str, column: str | None) -> list[str]:
     lines = [line for line in text.split("\n") if line.strip(" \t,;")][:_TITLE_ROWS]
     if not lines:
         return []
-    # The header is the first line that names the text column, since a title may stand above it.
-    header = next((line for line in lines if wanted & {_plain(cell) for cell in re.split("[,;\t]", line)}), lines[0])
-    delimiter = max("\t;,", key=re.sub('"[^"]*"', "", header).count)
-    names, *rows = _parse(
-        text[f"\n{text}\n".index(f"\n{header}\n") :], delimiter if delimiter in header else "\x1f", source
-    )
+    header = next((line for index, line in enumerate(lines) if _is_header(line, lines[:index], wanted)), lines[0])
+    names, *rows = _parse(text[f"\n{text}\n".index(f"\n{header}\n") :], _delimiter(header), source)
     if len(names) == 1 and " " in names[0].strip() and not column:
         return [row[0] for row in [names, *rows]]  # a bare list, with no header
     if longer := next((row for row in rows if any(cell.strip() for cell in row[len(names) :])), None):
@@ -125,12 +122,28 @@ def _table_rows(text: str, source: str, column: str | None) -> list[str]:
     return columns[worded[_choose_column([names[index] for index in worded], column, source)]]
 
 
-def _parse(text: str, delimiter: str, source: str) -> list[list[str]]:
+def _is_header(line: str, above: list[str], wanted: set[str]) -> bool:
+    """Whether the line names the text column, and those above it are too thin to be anything but titles."""
+
+    def cells(row: str) -> list[str]:
+        return [_plain(cell) for cell in row.split(_delimiter(line)) if cell.strip()]
+
+    return bool(wanted.intersection(cells(line))) and all(len(cells(row)) < max(len(cells(line)), 2) for row in above)
+
+
+def _delimiter(header: str) -> str:
+    unquoted = re.sub('"[^"]*"', "", header)
+    return max(_NO_DELIMITER + "\t;,", key=unquoted.count)
+
+
+def _parse(text: str, delimiter: str, source: str, quote: str | None = '"') -> list[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True)
     try:
         return [row for row in reader if "".join(row).strip(" \t,;")]
     except csv.Error as error:
+        if quote and delimiter in ("\t", _NO_DELIMITER):  # Such files are often written with no quoting at all.
+            return _parse(text, delimiter, source, quote=None)
         raise InputError(f"Line {reader.line_num} of {source} has a stray or unclosed quote ({error}).") from None
 
 

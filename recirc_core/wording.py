@@ -42,6 +42,8 @@ def verdict(change: Change | None) -> str:
     finding = f"With recirculation the model was {comparison}"
     if change.interval_percent is None:
         return f"{finding}, but {count(change.tokens, 'token')} is too short to judge (it takes {SHORTEST_TO_JUDGE})."
+    if round(size, 2) == 0:
+        return f"{finding}."
     noise = "beyond noise for this text" if change.beyond_noise else "within noise for a text of this length"
     return f"{finding}, which is {noise}."
 

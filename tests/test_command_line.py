@@ -66,7 +66,7 @@ def test_compare_prints_a_run_that_can_be_opened(recirc):
 
 
 def test_tune_prepares_a_model_with_one_command(recirc, text, checkpoint):
-    tuned = recirc("tune", text, "--max-tokens", 32, "--save", "--json")
+    tuned = recirc("tune", text, "--max-tokens", 40, "--save", "--json")
     card = card_for(checkpoint())
     assert card.settings[0].setting == card.example.request.setting == Recirculation(**tuned["setting"])
     assert len(card.heatmap.cells) == 15
@@ -97,7 +97,15 @@ def test_the_benchmark_needs_none_of_the_pages_packages(checkpoint):
     absent = ["gradio", "plotly", "pandas", "diskcache"]
     script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
     script += "runpy.run_module('recirc_core.bench', run_name='__main__')"
-    options = ["--tokens", "40", "--repeats", "1", "--parts", "prefill,scoring,decoding,sweep,tradeoff", "--json"]
+    options = [
+        "--tokens",
+        "40",
+        "--repeats",
+        "1",
+        "--parts",
+        "prefill,scoring,decoding,sweep,length,tradeoff",
+        "--json",
+    ]
     done = subprocess.run(
         [sys.executable, "-c", script, "--model", checkpoint(), *PAIR, *options], capture_output=True, text=True
     )

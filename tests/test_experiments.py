@@ -52,6 +52,7 @@ class TestWindows:
 
     def test_spreading_meets_many_documents(self, model):
         assert cut(model, CORPUS, 300, 100, spread=True).documents == [0, 1, 2]
+        assert cut(model, CORPUS, 256, spread=True).documents == [0, 1]
 
     def test_a_huge_text_is_not_tokenised_whole(self, model):
         with mock.patch.object(model.text, "encode", wraps=model.text.encode) as encode:
@@ -170,7 +171,12 @@ class TestTune:
             next(tune(lab, CORPUS, held_out, Plan(SETTING)))
 
     @pytest.mark.parametrize(
-        ("documents", "parts"), [(["a", "a", "b", "c"], [["a", "c"], ["b"]]), (["one two"], [["one"], [" two"]])]
+        ("documents", "parts"),
+        [
+            (["a", "a", "b", "c"], [["a", "c"], ["b"]]),
+            (["one two"], [["one"], [" two"]]),
+            (["一 二三四五六七八九"], [["一 二三四"], ["五六七八九"]]),
+        ],
     )
     def test_the_parts_share_no_text(self, documents, parts):
         assert [part.documents for part in split(Corpus("", documents))] == parts
@@ -217,6 +223,11 @@ class TestCompare:
         assert (quick.answers.plain.timing.tokens_per_second, slow.answers.plain.timing.tokens_per_second) == (1, 0.5)
         assert slow.answers.recirculated.timing.prefill_seconds == 2 * quick.answers.recirculated.timing.prefill_seconds
         assert quick.exact_prefill_seconds == quick.answers.recirculated.timing.prefill_seconds
+
+    def test_without_bos_the_first_token_is_shown_but_not_scored(self, lab):
+        result = finish(compare(lab, self.REQUEST.model_copy(update={"bos": False}))).score
+        assert "".join(t.before + t.text for t in result.tokens if t.role == "own") == self.REQUEST.prompt
+        assert wording.warnings(result.provenance, result.text) == [wording.NO_BOS_WARNING]
 
     def test_one_token_without_bos_has_nothing_to_score(self, lab):
         run = finish(compare(lab, self.REQUEST.model_copy(update={"prompt": "a", "bos": False})))

@@ -64,14 +64,23 @@ def test_every_shipped_preset_is_found_by_its_models_name():
     assert preset_for("google/gemma-3-1b-pt", 26).settings[0].setting == Recirculation(10, 4, 0.07)
 
 
-def test_the_owners_preset_comes_before_the_published_ones():
-    own = read_record(SAMPLES / "preset-v1.json", Preset).model_copy(update={"model": "google/gemma-3-1b-pt"})
-    path = save_preset(own)
-    merged = preset_for(own.model, 30)
-    assert [named.published for named in merged.settings] == [False, True, True]
-    assert merged.heatmap == own.heatmap
+def test_the_owners_preset_comes_before_the_published_ones_if_it_helps():
+    sample = read_record(SAMPLES / "preset-v1.json", Preset)
+    for helps, published in ((True, [False, True, True]), (False, [True, True, False])):
+        tuned = sample.settings[0].model_copy(update={"recommended": helps})
+        own = sample.model_copy(update={"model": "google/gemma-3-1b-pt", "settings": [tuned]})
+        path = save_preset(own)
+        merged = preset_for(own.model, 30)
+        assert [named.published for named in merged.settings] == published
+        assert merged.heatmap == own.heatmap
     shutil.copy(SAMPLES / "link-v1.txt", path)
     assert [named.published for named in preset_for(own.model, 30).settings] == [True, True]
+
+
+def test_a_preset_is_void_once_a_folder_holds_other_weights(checkpoint):
+    save_preset(read_record(SAMPLES / "preset-v1.json", Preset).model_copy(update={"model": checkpoint()}))
+    preset = preset_for(checkpoint(), 30)
+    assert (preset.heatmap, preset.example, preset.settings[0].label) == (None, None, "Untuned starting point")
 
 
 def test_csv_cells_never_start_like_a_formula():

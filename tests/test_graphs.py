@@ -1,5 +1,7 @@
 """The captured step. On the CPU a recording stands in for the graph: the same operations on the same tensors."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -103,6 +105,13 @@ def test_a_bad_graph_falls_back_with_one_warning(checkpoint, model, capture):
         answers = [sample(graphed, SETTING) for _ in range(2)]
     assert answers == [sample(model, SETTING)] * 2
     assert len(warned) == 1
+
+
+def test_running_out_of_memory_costs_one_answer_its_graph(captured, model):
+    graphed = captured[0]
+    with mock.patch.object(graphed.graphs, "capture", side_effect=torch.OutOfMemoryError):
+        assert sample(graphed, SETTING) == sample(model, SETTING)
+        assert graphed.graphs.capture is not None
 
 
 @pytest.mark.parametrize("family", tiny.CONFIGS)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recirc_core import Recirculation, load
-from recirc_core.bench.timing import token_by_token
+from recirc_core.bench.contenders import token_by_token
 from recirc_core.engine import prefill
 from recirc_core.engine.band import Schedule
 from recirc_core.engine.mixing import FixedMixer

@@ -41,6 +41,10 @@ def test_it_chats_and_stops_by_itself(real):
     assert len(answer) < 100
 
 
+def test_a_bos_that_opens_every_turn_stays_in_the_template(real):
+    assert real.text.chat_prompt("Hello", bos=False) == real.text.chat_prompt("Hello")
+
+
 def test_the_bundled_passages_are_long_enough_and_apart(real):
     tuning, held_out = (texts.passages(part).documents for part in ("tuning", "held-out"))
     assert sum(len(real.text.encode(text)) for text in [*tuning, *held_out]) >= 6000

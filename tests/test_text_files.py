@@ -48,12 +48,13 @@ def test_every_way_of_saving_reads_the_same(tmp_path, encoding, ending):
         ("a.csv", "text\nOne, two; three\nFour\n", None, ["One, two; three", "Four"]),
         ("a.csv", "A first line\nA second, longer\n", None, ["A first line", "A second, longer"]),
         ("a.csv", "id, body\n1, Hello\n", None, ["Hello"]),
+        ("a.tsv", 'id\ttext\n1\t"Hello," she said.\n', None, ['"Hello," she said.']),
         ("a.csv", "title;body\nHi;Hello\n", " Body", ["Hello"]),
         ("a.csv", "text\n" + "long" * 40_000, None, ["long" * 40_000]),
         ("a.jsonl", '"bare"\n{"text": null}\n{"text": "a\u2028b"}', None, ["bare", "a\u2028b"]),
         ("a.jsonl", '{"text": "half \\ud83e"}', None, ["half \ufffd"]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_the_text_column_is_found(tmp_path, name, content, column, expected):
     assert read(tmp_path, name, content, column) == expected
@@ -63,6 +64,7 @@ def test_the_text_column_is_found(tmp_path, name, content, column, expected):
     ("name", "content", "cause"),
     [
         ("a.csv", "title,body\nHi,Hello\n", "several columns.*'title', 'body'"),
+        ("a.csv", "id,kind,content\n1,text,Hello\n2,image,A cat\n", "several columns.*'kind', 'content'"),
         ("a.csv", "text,TEXT\nHi,Hello\n", "several columns"),
         ("a.jsonl", '{"q": "Hi", "a": "Hello"}', "several columns"),
         ("a.csv", "id,text\n1,Hello, world\n", "more cells than the header"),

@@ -14,3 +14,6 @@ document.addEventListener("click", (event) => {
   const still = matchMedia("(prefers-reduced-motion: reduce)").matches;
   document.getElementById("answers").scrollIntoView({ block: "nearest", behavior: still ? "instant" : "smooth" });
 });
+
+// Two links that differ only in their prompt differ only after the #, for which a browser loads nothing.
+addEventListener("hashchange", () => location.reload());

@@ -17,7 +17,7 @@ from recirc_core.models import hardware
 from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
 
 PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length", "tradeoff")
-BASELINES = ("stock", "plain", "800 tokens")
+BASELINES = ("stock", "plain", "short text")
 
 
 def bench(
@@ -29,7 +29,8 @@ def bench(
     beta: str = "1",
     ramp: int = 0,
     tokens: Annotated[int, Option(min=2, help="The length of the prompt and of the scored text.")] = 512,
-    repeats: Annotated[int, Option(min=1)] = 5,
+    repeats: Annotated[int, Option(min=1)] = 3,
+    serial: Annotated[bool, Option(help="Include the token-by-token baseline, which is slow.")] = True,
     parts: Annotated[str, Option(help=f"Any of {', '.join(PARTS)}.")] = ",".join(PARTS[:-1]),
     cells: Annotated[int | None, Option(min=1, help="Sweep an even sample of this many cells.")] = None,
     text: Annotated[Path | None, Option(help="By default, the bundled passages.")] = None,
@@ -53,7 +54,7 @@ def bench(
 
     # Memory goes first, while this process holds no model of its own.
     results: dict[str, Any] = {"memory": peak_memory(subject)} if "memory" in wanted else {}
-    contest = Contest(subject, tokens, repeats)
+    contest = Contest(subject, tokens, repeats, serial)
     for part in PARTS[1:]:
         if part in wanted:
             print(f"Measuring {part}", file=sys.stderr)
@@ -62,14 +63,14 @@ def bench(
         "model": f"random weights, {subject.name} shape" if subject.random else subject.name,
         "setting": str(setting),
         "tokens": tokens,
-        "rounds": contest.rounds(),
+        "rounds": contest.rounds,
         "device": hardware.describe(contest.model.stack.device),
         "dtype": contest.model.dtype_name,
         "cuda_graphs": bool(contest.model.graphs.idle),
         "torch": torch.__version__,
         "transformers": transformers.__version__,
     }
-    ratios = {part: _ratios(figures) for part, figures in results.items() if part not in ("memory", "tradeoff")}
+    ratios = {part: _ratios(figures) for part, figures in results.items() if part != "tradeoff"}
     if as_json:
         print(json.dumps(conditions | results | {"ratios": ratios}))
     else:

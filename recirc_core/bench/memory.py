@@ -1,4 +1,4 @@
-"""Peak memory, on Linux or a CUDA device."""
+"""Peak memory in GiB: a CUDA device's, or on Linux the whole process's."""
 
 import multiprocessing
 import sys
@@ -7,33 +7,45 @@ from pathlib import Path
 
 import torch
 
-from recirc_core.bench.subjects import Subject
-from recirc_core.bench.timing import LONG_TEXT, Figures
+from recirc_core.bench.contenders import sides, stock_losses
+from recirc_core.bench.subjects import Subject, lengths
 from recirc_core.models import hardware
 from recirc_core.models.loading import adopt
 
 
-def peak_memory(subject: Subject) -> Figures:
-    """GiB at the peak, in a fresh process that loads the model and scores a long text."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_peak_memory, subject).result()
-
-
-def _peak_memory(subject: Subject) -> Figures:
-    model = adopt(*subject.stock())
-    ids, device = subject.ids(model, LONG_TEXT), model.stack.device
-
-    def take_peak() -> float:
-        if device.type == "cuda":
-            peak = torch.cuda.max_memory_allocated(device)
-            torch.cuda.reset_peak_memory_stats(device)
-            return peak / hardware.GIB
-        kibibytes = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-        Path("/proc/self/clear_refs").write_text("5")  # Linux's way to reset the peak
-        return kibibytes / 2**20
-
-    if device.type != "cuda" and sys.platform != "linux":
+def peak_memory(subject: Subject) -> dict[str, float]:
+    """Stock transformers and our engine each get a fresh process."""
+    if hardware.choose_device(subject.device).type != "cuda" and sys.platform != "linux":
         return {}
-    loading = take_peak()
-    model.token_losses(ids, subject.setting)
-    return {"loading": loading, f"scoring {LONG_TEXT} tokens": take_peak()}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        return pool.submit(_of_stock, subject).result() | pool.submit(_of_ours, subject).result()
+
+
+def _of_stock(subject: Subject) -> dict[str, float]:
+    # Only the short text: on Gemma 3 the long one's logits alone would take 8 GiB.
+    stock, _ = subject.stock()
+    short, _ = lengths(stock.config.get_text_config().max_position_embeddings)
+    _take_peak(stock.device)
+    stock_losses(stock, [0] * short)
+    return {f"stock, {short} tokens": _take_peak(stock.device)}
+
+
+def _of_ours(subject: Subject) -> dict[str, float]:
+    model = adopt(*subject.stock())
+    short, long = (subject.ids(model, count) for count in lengths(model.context))
+    peaks = {"loading ours": _take_peak(model.stack.device)}
+    for name, ids in (("plain", short), ("auto", short), ("exact", short), ("auto", long)):
+        model.token_losses(ids, *sides(subject.setting)[name])
+        peaks[f"{name}, {len(ids)} tokens"] = _take_peak(model.stack.device)
+    return peaks
+
+
+def _take_peak(device: torch.device) -> float:
+    """The peak since this was last called."""
+    if device.type == "cuda":
+        peak = torch.cuda.max_memory_allocated(device)
+        torch.cuda.reset_peak_memory_stats(device)
+        return peak / hardware.GIB
+    kibibytes = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    Path("/proc/self/clear_refs").write_text("5")
+    return kibibytes / 2**20

@@ -33,6 +33,12 @@ SHAPES = {
 }
 
 
+def lengths(context: int) -> tuple[int, int]:
+    """A short text and one ten times as long: 800 and 8,000 tokens if the context allows."""
+    short = min(800, context // 10)
+    return short, 10 * short
+
+
 @dataclass(frozen=True)
 class Subject:
     """Plain data, so that a fresh process can build the same thing."""

@@ -2,74 +2,70 @@
 
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from recirc_core.bench.subjects import Subject
-from recirc_core.engine.attention import Cache
+from recirc_core.bench.contenders import serial_step, sides, stock_losses, token_by_token
+from recirc_core.bench.subjects import Subject, lengths
 from recirc_core.engine.band import Schedule
 from recirc_core.engine.steps import Steps, finish
 from recirc_core.models import hardware
 from recirc_core.models.many import batches, every_pair, read_each
-from recirc_core.models.model import DecoderReady, Model, Prefilled
+from recirc_core.models.model import DecoderReady, Prefilled
 from recirc_core.settings import Prefill, Recirculation
 
 DECODED_TOKENS = 32
 SWEEP_TOKENS = 256
-SHORT_TEXT, LONG_TEXT = 800, 8000
 Figures = dict[str, float]
+Run = Callable[[], object]
 
 
 class Contest:
-    def __init__(self, subject: Subject, tokens: int, repeats: int) -> None:
-        self.subject, self.setting, self.repeats = subject, subject.setting, repeats
+    def __init__(self, subject: Subject, tokens: int, repeats: int, serial: bool) -> None:
+        self.subject, self.setting, self.repeats, self.serial = subject, subject.setting, repeats, serial
         self.stock, self.model = subject.both()
         self.ids = subject.ids(self.model, tokens)
+        self._seconds(partial(stock_losses, self.stock, self.ids))  # This and the next line warm both up.
+        self.rounds = self._rounds()
 
     def prefill(self) -> Figures:
         """Seconds to the first token."""
-        tokens = self.model.tensor(self.ids)
 
         def ours(setting: Recirculation | None, prefill: Prefill) -> object:
             return list(self.model.stream(self.ids, setting, 1, 0, 0, prefill, frozenset()))
 
-        figures = self._race(stock=lambda: self.stock(tokens, logits_to_keep=1), **self._sides(ours))
-        serial = self._seconds(
-            lambda: self.model.stack.readout.logits(token_by_token(self.model, self.ids, self.setting)[-1:])
-        )
-        return figures | {"token by token": serial}
+        def serial() -> object:
+            return self.model.stack.readout.logits(token_by_token(self.model, self.ids, self.setting)[-1:])
+
+        return self._race(self._field(partial(self.stock, self.model.tensor(self.ids), logits_to_keep=1), ours, serial))
 
     def scoring(self) -> Figures:
         """Seconds for every token's loss."""
-        figures = self._race(
-            stock=partial(self._stock_losses, self.ids), **self._sides(partial(self.model.token_losses, self.ids))
-        )
-        predict, targets = self.model.stack.readout.predict, self.model.tensor(self.ids)[0, 1:]
-        serial = self._seconds(
-            lambda: finish(predict(token_by_token(self.model, self.ids[:-1], self.setting), targets))
-        )
-        return figures | {"token by token": serial}
+
+        def serial() -> object:
+            hidden = token_by_token(self.model, self.ids[:-1], self.setting)
+            return finish(self.model.stack.readout.predict(hidden, self.model.tensor(self.ids)[0, 1:]))
+
+        ours = partial(self.model.token_losses, self.ids)
+        return self._race(self._field(partial(stock_losses, self.stock, self.ids), ours, serial))
 
     def decoding(self) -> Figures:
         """Seconds for a token, after the prompt."""
-        times: dict[str, list[float]] = {"stock": [], "plain": [], "recirculated": []}
+        times: dict[str, list[float]] = defaultdict(list)
         for _ in range(self.repeats):
             times["stock"] += self._stock_steps()
-            sides = {"plain": None, "recirculated": self.setting}
-            streams = {
-                name: self.model.stream(self.ids, setting, DECODED_TOKENS + 1, 0, 0, "auto", frozenset())
-                for name, setting in sides.items()
-            }
-            for stream in streams.values():
-                next(event for event in stream if isinstance(event, DecoderReady))
+            steps = {"plain": self._decoder(None), "recirculated": self._decoder(self.setting)}
+            if self.serial:
+                steps["token by token"] = self._serial_decoder()
             for _ in range(DECODED_TOKENS):
-                for name, stream in streams.items():
-                    times[name].append(self._seconds(stream.__next__))
+                for name, step in steps.items():
+                    times[name].append(self._seconds(step))
         return {name: statistics.median(seconds) for name, seconds in times.items()}
 
     def sweep(self, cells: int | None) -> Figures:
@@ -85,20 +81,15 @@ class Contest:
         stock, total = [], 0.0
         groups: list[Sequence[Recirculation | None]] = [[None], *batches(self.model, pairs, len(ids))]
         for batch in groups:
-            stock.append(self._seconds(partial(self._stock_losses, ids)))
+            stock.append(self._seconds(partial(stock_losses, self.stock, ids)))
             total += self._seconds(partial(finish, read_each(self.model, ids[:-1], batch, "auto", read_out)))
         return {"stock": statistics.median(stock), f"a cell of {len(pairs)}": total / len(pairs)}
 
     def length(self) -> Figures:
         """Seconds to score a short and a long text, recirculated."""
-        short, long = (
-            partial(self.model.token_losses, self.subject.ids(self.model, count), self.setting)
-            for count in (SHORT_TEXT, LONG_TEXT)
-        )
-        short()
-        before = [self._seconds(short) for _ in range(2)]
-        seconds, after = self._seconds(long), [self._seconds(short) for _ in range(2)]
-        return {f"{SHORT_TEXT} tokens": statistics.median(before + after), f"{LONG_TEXT} tokens": seconds}
+        texts = [self.subject.ids(self.model, size) for size in lengths(self.model.context)]
+        runs = (partial(self.model.token_losses, ids, self.setting) for ids in texts)
+        return self._race(dict(zip(("short text", "ten times as long"), runs, strict=True)))
 
     def tradeoff(self) -> list[Figures]:
         """The largest error in a token's loss, and the scoring time, for a fixed number of rounds."""
@@ -121,23 +112,33 @@ class Contest:
             for schedule, error, *seconds in zip(schedules, errors, *times, strict=True)
         ]
 
-    def rounds(self) -> tuple[int, ...]:
+    def _rounds(self) -> tuple[int, ...]:
         events = self.model.stream(self.ids, self.setting, 1, 0, 0, "auto", frozenset())
         return next(event.rounds for event in events if isinstance(event, Prefilled))
 
-    def _sides(self, run: Callable[[Recirculation | None, Prefill], object]) -> dict[str, Callable[[], object]]:
-        return {
-            "plain": partial(run, None, "auto"),
-            "auto": partial(run, self.setting, "auto"),
-            "exact": partial(run, self.setting, "exact"),
-        }
+    def _field(
+        self, stock: Run, ours: Callable[[Recirculation | None, Prefill], object], serial: Run
+    ) -> dict[str, Run]:
+        field = {"stock": stock} | {name: partial(ours, *way) for name, way in sides(self.setting).items()}
+        return field | {"token by token": serial} if self.serial else field
 
-    def _race(self, **contenders: Callable[[], object]) -> Figures:
-        laps = [{name: self._seconds(run) for name, run in contenders.items()} for _ in range(self.repeats + 1)]
-        return {name: statistics.median(lap[name] for lap in laps[1:]) for name in contenders}  # the first warms up
+    def _race(self, contenders: dict[str, Run]) -> Figures:
+        laps = [{name: self._seconds(run) for name, run in contenders.items()} for _ in range(self.repeats)]
+        return {name: statistics.median(lap[name] for lap in laps) for name in contenders}
+
+    def _decoder(self, setting: Recirculation | None) -> Run:
+        stream = self.model.stream(self.ids, setting, DECODED_TOKENS + 1, 0, 0, "auto", frozenset())
+        next(event for event in stream if isinstance(event, DecoderReady))
+        return stream.__next__
+
+    def _serial_decoder(self) -> Run:
+        # A step takes as long whatever the cache holds, so the prompt is not read again.
+        positions, token = count(len(self.ids)), self.model.tensor(self.ids[:1])
+        step = serial_step(self.model, self.setting, len(self.ids) + DECODED_TOKENS)
+        return lambda: int(self.model.stack.readout.logits(step(token, next(positions))).argmax())
 
     @torch.inference_mode()
-    def _seconds(self, run: Callable[[], object]) -> float:
+    def _seconds(self, run: Run) -> float:
         started = self._now()
         run()
         return self._now() - started
@@ -146,11 +147,6 @@ class Contest:
         hardware.synchronize(self.model.stack.device)
         return time.perf_counter()
 
-    def _stock_losses(self, ids: list[int]) -> Tensor:
-        tokens = self.model.tensor(ids)
-        logits = self.stock(tokens[:, :-1], use_cache=False).logits[0]
-        return torch.nn.functional.cross_entropy(logits.float(), tokens[0, 1:], reduction="none")
-
     def _stock_steps(self) -> list[float]:
         stamps = []
 
@@ -158,24 +154,12 @@ class Contest:
             stamps.append(self._now())
             return scores
 
-        tokens, count = self.model.tensor(self.ids), DECODED_TOKENS + 1
+        tokens, new = self.model.tensor(self.ids), DECODED_TOKENS + 1
         options: dict[str, Any] = {
-            "max_new_tokens": count,
-            "min_new_tokens": count,
+            "max_new_tokens": new,
+            "min_new_tokens": new,
             "do_sample": False,
             "pad_token_id": 0,
         }
         self.stock.generate(tokens, attention_mask=torch.ones_like(tokens), logits_processor=[stamp], **options)
         return [after - before for before, after in pairwise(stamps)]
-
-
-def token_by_token(model: Model, ids: list[int], setting: Recirculation) -> Tensor:
-    """The method as the paper states it, on our kernels: each token's whole first pass, then its whole second."""
-    stack, mix, cache, outputs = model.stack, model.mixer([setting]), Cache(len(ids)), []
-    for position, embedded in enumerate(stack.embed(model.tensor(ids)).split(1, dim=1)):
-        rows = stack.rows(position, 1)
-        z_d = stack.run(range(setting.destination + 1), embedded, rows, cache)
-        z_s = stack.run(range(setting.destination + 1, setting.source + 1), z_d, rows, cache)
-        outputs.append(stack.run(range(setting.source + 1, stack.depth), z_s, rows, cache))
-        stack.run(range(setting.destination + 1, stack.depth), mix(z_d, z_s, rows.positions[0]), rows, cache)
-    return torch.cat(outputs, dim=1)[0]

@@ -122,6 +122,10 @@ class GraphPool:
             return None
         try:
             return CapturedStep(decoder, capacity, self.capture)
+        except torch.OutOfMemoryError:  # A long prompt may not fit twice, which is no fault of graphs.
+            with self._lock:
+                self.idle = []
+            return None
         except RuntimeError as error:
             warnings.warn(f"Decoding without CUDA graphs, which is slower. The graph failed: {error}", stacklevel=2)
             self.capture = None

@@ -64,7 +64,8 @@ def compare(lab: Lab, request: Request) -> Job[Run]:
     ids = prompt.ids + plain.ids
     roles: list[Role] = ["own" if position in prompt.own else "template" for position in range(1, len(prompt.ids))]
     roles += ["answer"] * len(plain.ids)
-    use = TextUse(name="your prompt", tokens=len(ids), windows=1, window=len(ids), share=1, bos=request.bos)
+    bos = request.bos or ids[: len(model.text.bos)] == model.text.bos
+    use = TextUse(name="your prompt", tokens=len(ids), windows=1, window=len(ids), share=1, bos=bos)
     scoring = score(lab, Windows([ids], [0], use), request.setting, request.prefill, roles)
     scored = yield from stage(scoring, "Scoring both sides", 0, 1)
     return Run(

@@ -44,10 +44,13 @@ def score(
         measured.append((plain, recirculated))
         losses = zip(plain["losses"][0].tolist(), recirculated["losses"][0].tolist(), strict=True)
         rivals = zip(likeliest(plain), likeliest(recirculated), strict=True)
-        for text, loss, rival in zip(codec.pieces(ids)[1:], losses, rivals, strict=True):
+        opening, *pieces = codec.pieces(ids)
+        before = ["" if ids[:1] == codec.bos else opening] + [""] * (len(pieces) - 1)
+        for text, unscored, loss, rival in zip(pieces, before, losses, rivals, strict=True):
             tokens.append(
                 Token(
                     text=text,
+                    before=unscored,
                     role=roles[len(tokens)],
                     plain=loss[0],
                     recirculated=loss[1],

@@ -40,7 +40,8 @@ def split(corpus: Corpus) -> tuple[Corpus, Corpus]:
     documents = list(dict.fromkeys(corpus.documents))
     if len(documents) == 1:
         text = documents[0]
-        middle = max(text.rfind(" ", 0, len(text) // 2 + 1), 0) or len(text) // 2
+        space = text.rfind(" ", len(text) * 2 // 5, len(text) // 2 + 1)
+        middle = space if space > 0 else len(text) // 2
         documents = [text[:middle], text[middle:]]
     return Corpus(f"{corpus.name}, tuning part", documents[::2]), Corpus(
         f"{corpus.name}, held-out part", documents[1::2]
@@ -54,8 +55,9 @@ def tune(lab: Lab, tuning: Corpus, held_out: Corpus, plan: Plan) -> Job[Tuning]:
         cut(lab.model, corpus, plan.tokens * times, plan.window, plan.bos, spread=True)
         for corpus, times in ((tuning, 1), (tuning, MORE_TEXT), (held_out, HELD_OUT_TEXT))
     )
-    if (count := len(unseen.token_documents())) < SHORTEST_TO_JUDGE:
-        raise InputError(f"The held-out text has {count} tokens, and judging a winner takes {SHORTEST_TO_JUDGE}.")
+    for part, windows in (("tuning", more), ("held-out", unseen)):
+        if (count := len(windows.token_documents())) < SHORTEST_TO_JUDGE:
+            raise InputError(f"The {part} text gives {count} tokens, and judging a winner takes {SHORTEST_TO_JUDGE}.")
 
     def at(cell: Cell) -> Recirculation:
         return replace(plan.like, source=cell.source, destination=cell.destination, alpha=cell.alpha)

@@ -1,5 +1,6 @@
 """Cutting documents into the windows that are scored."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from recirc_core.settings import whole_number
 from recirc_core.texts import Corpus
 
 DEFAULT_WINDOW = 1024
+_SHORTEST_SPREAD_WINDOW = 128
 _CHARACTERS_PER_TOKEN = 8  # a first guess, on the generous side
 
 
@@ -32,10 +34,12 @@ def cut(
 ) -> Windows:
     """Windows from the start, each within one document, until `max_tokens` tokens in all. Both sizes count BOS.
 
-    With `spread`, the documents take turns to give a window, so that a small budget still meets many of them.
+    With `spread`, documents take turns to give a window, and windows shrink so that a small budget meets several.
     """
     left = whole_number("token budget", max_tokens, 2)
     window = min(whole_number("window", window, 2), model.context)
+    if spread:
+        window = min(window, max(_SHORTEST_SPREAD_WINDOW, math.ceil(left / 3)))
     start = model.text.bos if bos else []
     queue = [(number, _bodies(model, text, window - len(start), left)) for number, text in enumerate(corpus.documents)]
     queue.reverse()

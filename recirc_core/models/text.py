@@ -58,7 +58,8 @@ class TextCodec:
             head, tail = (self._tokenize(part, as_text=False).input_ids for part in (before, after))
             body = self.encode(rendered[start:end])
             ids, own = head + body + tail, range(len(head), len(head) + len(body))
-        if not bos and self.bos and ids[:1] == self.bos:
+        # SmolLM2's BOS also opens every turn. There it is part of the template, and stays.
+        if not bos and ids[:1] == self.bos and ids[0] not in ids[1:]:
             return Prompt(ids[1:], range(own.start - 1, own.stop - 1))
         return Prompt(ids, own)
 

@@ -1,6 +1,6 @@
 """One thread does all the computing, in short turns, first come first served.
 
-So a visitor's sweep delays another's comparison by a turn at a time, and nothing runs beside a step that is timed.
+So a visitor's sweep delays another's comparison by a turn at a time, and no other job runs beside a timed step.
 """
 
 import time

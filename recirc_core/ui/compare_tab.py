@@ -6,17 +6,16 @@ import gradio as gr
 
 from recirc_core.errors import InputError
 from recirc_core.examples import Example, examples, harmful_setting
-from recirc_core.experiments.compare import check_request, compare
-from recirc_core.links import to_link
+from recirc_core.experiments.compare import MAX_PROMPT_CHARACTERS, MAX_PROMPT_TOKENS, check_request, compare
 from recirc_core.records import Answers
 from recirc_core.settings import Recirculation
 from recirc_core.ui import views
 from recirc_core.ui.controls import Controls
 from recirc_core.ui.map_panel import MapPanel
-from recirc_core.ui.result_panel import ResultPanel, shown_run
+from recirc_core.ui.result_panel import ResultPanel
 from recirc_core.ui.text_tab import OwnText
-from recirc_core.ui.visit import Jobs, Updates, Visit
-from recirc_core.ui.widgets import INSTANT, Values, html
+from recirc_core.ui.visit import Jobs, Updates
+from recirc_core.ui.widgets import Values, html
 
 
 class CompareTab:
@@ -33,28 +32,12 @@ class CompareTab:
             with gr.Column(scale=5, min_width=320):
                 start, chips = self._lay_out_request()
         self.result = ResultPanel(controls.offer, jobs.visit)
-        self.link = gr.Textbox(
-            label="Link to this comparison",
-            buttons=["copy"],
-            max_lines=1,
-            visible=False,
-            interactive=False,
-            elem_id="link",
-        )
 
         inputs, outputs = controls.of_request, self.result.outputs
         for trigger in (start.click, controls.prompt.submit):
             jobs.on(trigger, self.compare, inputs, outputs, self.status)
         for chip, example in zip(chips, examples(), strict=True):
             jobs.on(chip.click, partial(self.compare, example=example), inputs, [*inputs, *outputs], self.status)
-        address = gr.Textbox(visible=False)
-        self.result.get_link.click(
-            self.make_link,
-            [jobs.visit, address],
-            [self.link, self.result.status],
-            js="() => [null, location.origin + location.pathname]",
-            **INSTANT,
-        )
 
     def _lay_out_request(self) -> tuple[gr.Button, list[gr.Button]]:
         controls = self.controls
@@ -80,6 +63,7 @@ class CompareTab:
                 with gr.Row():
                     for option in row:
                         option.render()
+            html(views.render("page.limits", MAX_PROMPT_TOKENS, MAX_PROMPT_CHARACTERS))
         return start, chips
 
     def compare(self, values: Values, example: Example | None = None) -> Updates:
@@ -102,7 +86,7 @@ class CompareTab:
             cleared = self.result.showing(visit, None) if visit.run else {}
             return cleared | self.result.showing_answers(answers)
 
-        run = yield from self.jobs.run(card.name, lambda lab: compare(lab, request), self.status, show)
+        run = yield from self.jobs.run(values, card.name, lambda lab: compare(lab, request), show)
         yield {self.status: views.render("result.finished", run)} | self.result.showing(visit, run)
 
     def _setting_for_example(self, values: Values) -> Recirculation:
@@ -113,11 +97,3 @@ class CompareTab:
         except InputError:
             return card.settings[0].setting
         return card.settings[0].setting if setting == harmful_setting(card.layers) else setting
-
-    def make_link(self, visit: Visit, address: str) -> Values:
-        try:
-            run = shown_run(visit)
-        except InputError as error:
-            return {self.result.status: views.problem(str(error))}
-        link = address + to_link(run.score.provenance.model, run.request)
-        return {self.link: gr.update(value=link, visible=True), self.result.status: ""}

@@ -69,6 +69,7 @@ class MapPanel:
             return self.showing(visit, card, measured)
 
         measured = yield from self.jobs.run(
+            values,
             card.name,
             lambda lab: sweep(
                 lab,
@@ -76,7 +77,6 @@ class MapPanel:
                 pairs,
                 values[controls.prefill],
             ),
-            self.status,
             show,
         )
         yield {self.status: render("page.warnings", measured.provenance, measured.text)} | show(measured)

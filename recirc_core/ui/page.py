@@ -72,7 +72,6 @@ class Page:
                     *self.search.outputs,
                     compare.status,
                     compare.map.status,
-                    compare.result.status,
                 ]
             )
         )
@@ -132,13 +131,14 @@ class Page:
         except InputError as error:
             return {result.status: views.problem(str(error))}
         visit.owns_run = True
+        visit.stop()
         try:
             card = self.service.offer.card(run.score.provenance.model)
             updates = {} if card.name == visit.model else self._switch(visit, card)
-            updates |= self.controls.showing_request(run.request) | {result.status: views.notice("Opened.")}
+            updates, outcome = updates | self.controls.showing_request(run.request), "Opened."
         except InputError as error:
-            updates = {result.status: views.notice(f"The run is shown, but can't be repeated. {error}")}
-        return updates | result.showing(visit, run, "Saved run")
+            updates, outcome = {}, f"The run is shown, but can't be repeated. {error}"
+        return updates | result.showing(visit, run, "Saved run") | {result.status: views.notice(outcome)}
 
     def follow_setting(self, values: Values) -> Values:
         controls, compare = self.controls, self.compare
@@ -166,7 +166,7 @@ class Page:
         return {}
 
     def _switch(self, visit: Visit, card: Card) -> Values:
-        visit.tickets.clear()
+        visit.stop()
         visit.model, visit.owns_heatmap = card.name, False
         self.service.shelf.ask_for(card.name)
         cleared = (

@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 
 from recirc_core import wording
 from recirc_core.records import Cell, NamedSetting, Score, Sweep
+from recirc_core.settings import describe_strength
 
 # Blue against orange can be told apart with every common kind of colour blindness.
 BETTER, NEUTRAL, WORSE = "#1f6fd0", "#d9dbe0", "#d9620a"
@@ -67,11 +68,12 @@ def heatmap(layers: int, measured: Sweep | None, settings: Sequence[NamedSetting
         figure.add_trace(marks("approximate", early, symbol="line-ne", size=7, line=outline))
     if published := [named.setting for named in settings if named.published]:
         figure.add_trace(marks("published setting", published, symbol="star", size=12, color="#ffd93b", line=outline))
+    strength = ""
+    if measured and cells:
+        strength = f" at strength {describe_strength(measured.cells[0].alpha, measured.beta, measured.ramp)}"
     limit = colour_limit([cell.change_percent for cell in cells.values()])
     return figure.update_layout(
-        title=_title(
-            "Change in perplexity", measured, f" at strength {measured.cells[0].alpha:g}" if measured and cells else ""
-        ),
+        title=_title(f"Change in perplexity{strength}", measured),
         height=470,
         xaxis={"title": "Destination layer (shallow)", "range": [-0.55, layers - 1.45], "showgrid": False},
         yaxis={"title": "Source layer (deep)", "range": [0.45, layers - 0.45], "showgrid": False},
@@ -191,15 +193,12 @@ def _figure(*traces: Any) -> go.Figure:
     )
 
 
-def _title(subject: str, measured: Sweep | None, condition: str = "") -> dict[str, Any]:
+def _title(subject: str, measured: Sweep | None) -> dict[str, Any]:
     detail = "Nothing measured yet. You can still pick any cell."
     if measured and measured.cells:
-        condition += (f", beta {measured.beta}" if measured.beta != 1 else "") + (
-            f", ramp {measured.ramp}" if measured.ramp else ""
-        )
         name = measured.text.name if len(measured.text.name) <= 60 else measured.text.name[:59] + "…"
         detail = f"{measured.text.tokens:,} tokens of {_literal(name)}{'' if measured.text.bos else ', no BOS'}"
-    text = f"<b>{subject}{condition}</b><br><span style='font-size:11px'>{detail}</span>"
+    text = f"<b>{subject}</b><br><span style='font-size:11px'>{detail}</span>"
     return {"text": text, "font_size": 14, "x": 0.01, "y": 1, "yanchor": "top", "pad_t": 16}
 
 

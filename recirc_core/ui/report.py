@@ -1,7 +1,5 @@
 """A run as one HTML file that needs nothing else."""
 
-from markupsafe import Markup
-
 from recirc_core.locations import bundled
 from recirc_core.records import Run, Sweep
 from recirc_core.ui import plots
@@ -13,8 +11,8 @@ def report(run: Run, heatmap: Sweep | None, layers: int) -> str:
     if heatmap and heatmap.provenance.model == run.score.provenance.model:
         figures.append(plots.heatmap(layers, heatmap).update_traces(xgap=9, ygap=7, selector={"meta": "shrink"}))
     charts = [
-        Markup(figure.to_html(full_html=False, include_plotlyjs=index == 0, config={"displayModeBar": False}))
+        figure.to_html(full_html=False, include_plotlyjs=index == 0, config={"displayModeBar": False})
         for index, figure in enumerate(figures)
     ]
-    style = Markup((bundled("assets") / "style.css").read_text(encoding="utf-8"))
+    style = (bundled("assets") / "style.css").read_text(encoding="utf-8")
     return render("report.document", run, charts, style)

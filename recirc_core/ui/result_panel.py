@@ -4,18 +4,18 @@ import gradio as gr
 
 from recirc_core import tables
 from recirc_core.errors import InputError
+from recirc_core.links import to_link
 from recirc_core.records import Answers, Run
 from recirc_core.serving.offer import Offer
 from recirc_core.ui.report import report
 from recirc_core.ui.score_panel import ScorePanel
-from recirc_core.ui.views import render
+from recirc_core.ui.views import problem, render
 from recirc_core.ui.visit import Visit
-from recirc_core.ui.widgets import Values, download, html
+from recirc_core.ui.widgets import INSTANT, Values, download, html, script
 
 
 class ResultPanel:
     def __init__(self, offer: Offer, visit: gr.State) -> None:
-        first = offer.default.example
         self.headline = html(elem_id="headline")
         with gr.Row(equal_height=True, elem_id="answers"):
             self.plain = html(elem_id="plain-answer", min_width=280)
@@ -23,10 +23,13 @@ class ResultPanel:
         self.parting = html(elem_id="parting")
         self.score = ScorePanel("token-deltas", visit, lambda state: state.run.score if state.run else None)
         self.timing = html(elem_id="timing")
-        self.outputs = [self.headline, self.plain, self.recirculated, self.parting, *self.score.outputs, self.timing]
-        for component, value in self.showing(Visit(""), first, "Stored example").items():
+        self._lay_out_actions(offer, visit)
+        texts = [self.headline, self.plain, self.recirculated, self.parting, self.timing, self.status, self.link]
+        self.outputs = [*texts, *self.score.outputs]
+        for component, value in self.showing(Visit(""), offer.default.example, "Stored example").items():
             component.value = value
 
+    def _lay_out_actions(self, offer: Offer, visit: gr.State) -> None:
         def as_report(state: Visit) -> tuple[str, str]:
             return "report.html", report(shown_run(state), state.heatmap, offer.card(state.model).layers)
 
@@ -34,26 +37,26 @@ class ResultPanel:
         self.status = html(elem_id="take-away-status")
         with row:
             self.pin = gr.Button("Pin this run", size="md", min_width=130)
-            self.get_link = gr.Button("Get a link", size="md", min_width=130)
+            get_link = gr.Button("Get a link", size="md", min_width=130)
             download("Tokens (CSV)", _tokens_csv, visit, self.status)
             download("Run (JSON)", lambda state: ("run.json", shown_run(state).model_dump_json()), visit, self.status)
             download("Report (HTML)", as_report, visit, self.status)
             self.open = gr.UploadButton("Open a saved run", size="md", min_width=130, elem_id="open-run")
+        self.link = html(elem_id="link", js_on_load=script("link"))
+        get_link.click(_link, visit, self.link, **INSTANT)
 
     def showing(self, visit: Visit, run: Run | None, stored: str = "") -> Values:
         """`stored` says where a run that is not fresh comes from."""
         visit.run = run
+        blank = dict.fromkeys(self.outputs, "") | self.showing_answers(run.answers if run else None)
         if run is None:
-            return dict.fromkeys(self.outputs, "") | self.showing_answers(None)
-        return (
-            self.showing_answers(run.answers)
-            | self.score.showing(run.score)
-            | {
-                self.headline: render("result.headline", run, stored),
-                self.parting: render("result.parting", run),
-                self.timing: render("result.timing", run, stored),
-            }
-        )
+            return blank
+        words = {
+            self.headline: render("result.headline", run, stored),
+            self.parting: render("result.parting", run),
+            self.timing: render("result.timing", run, stored),
+        }
+        return blank | words | self.score.showing(run.score)
 
     def showing_answers(self, answers: Answers | None) -> Values:
         return {
@@ -68,6 +71,14 @@ def shown_run(visit: Visit) -> Run:
     if visit.run is None:
         raise InputError("There is no finished comparison yet. Press Compare first.")
     return visit.run
+
+
+def _link(visit: Visit) -> str:
+    try:
+        run = shown_run(visit)
+    except InputError as error:
+        return problem(str(error))
+    return render("result.link", to_link(run.score.provenance.model, run.request))
 
 
 def _tokens_csv(visit: Visit) -> tuple[str, str]:

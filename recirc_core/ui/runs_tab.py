@@ -28,7 +28,7 @@ class RunsTab:
             self.prompts = gr.Textbox(
                 label="Run a list of prompts, one on each line", lines=5, max_lines=5, elem_id="prompt-list"
             )
-            self.file = gr.File(label="Or a .csv or .jsonl file with a column called prompt", height=160)
+            self.file = gr.File(label="Or a .csv or .jsonl file with one prompt in each row", height=160)
         with gr.Row():
             start = gr.Button("Run and pin them all", variant="primary", scale=3, elem_id="run-list")
             jobs.stop_button()
@@ -76,7 +76,7 @@ class RunsTab:
             try:
                 request = template.model_copy(update={"prompt": prompt})
                 check_request(request, card.layers)
-                visit.pinned.append((yield from self.jobs.run(card.name, partial(one, number, request), self.status)))
+                visit.pinned.append((yield from self.jobs.run(values, card.name, partial(one, number, request))))
             except InputError as error:
                 problems.append(f"Prompt {number + 1} was left out. {error}")
             yield {self.table: views.render("result.table", visit.pinned)}

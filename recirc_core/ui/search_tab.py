@@ -44,7 +44,7 @@ class SearchTab:
                 self.curve_button = gr.Button("Draw the strength curve", elem_id="draw-curve")
                 self.curve_status = html(elem_id="curve-status")
                 self.curve = chart(elem_id="curve")
-        self.outputs = [self.verdict, self.use_button, self.curve]
+        self.outputs = [self.verdict, self.use_button, self.curve_status, self.curve]
 
         inputs = [*controls.of_measuring, *own.inputs, self.text, self.budget]
         jobs.on(self.find_button.click, self.find, inputs, [*self.outputs, *heatmap.outputs], self.verdict)
@@ -54,7 +54,11 @@ class SearchTab:
 
     def cleared(self, visit: Visit) -> Values:
         visit.found = None
-        return {self.verdict: "", self.use_button: gr.update(visible=False)} | self._showing_curve(visit, None)
+        return {
+            self.verdict: "",
+            self.curve_status: "",
+            self.use_button: gr.update(visible=False),
+        } | self._showing_curve(visit, None)
 
     def offer(self, values: Values) -> Values:
         card, setting = self.controls.card(values), self.controls.setting(values)
@@ -80,7 +84,7 @@ class SearchTab:
             return self.heatmap.showing(visit, card, measured)
 
         yield {self.use_button: gr.update(visible=False)}
-        tuning = yield from self.jobs.run(card.name, lambda lab: tune(lab, *parts, plan), self.verdict, show)
+        tuning = yield from self.jobs.run(values, card.name, lambda lab: tune(lab, *parts, plan), show)
         visit.found = tuning.setting
         label = f"Use {tuning.setting}" if tuning.helps else f"Try {tuning.setting} anyway"
         verdict = {
@@ -93,6 +97,7 @@ class SearchTab:
         controls, visit = self.controls, values[self.jobs.visit]
         strengths, corpus = every_strength(controls.setting(values)), self.own.corpus(values, values[self.text])
         measured = yield from self.jobs.run(
+            values,
             values[controls.model],
             lambda lab: sweep(
                 lab,
@@ -101,7 +106,6 @@ class SearchTab:
                 values[controls.prefill],
                 stop_early=False,
             ),
-            self.curve_status,
         )
         yield {self.curve_status: views.render("score.curve", measured)} | self._showing_curve(visit, measured)
 

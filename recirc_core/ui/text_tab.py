@@ -88,6 +88,7 @@ class TextTab:
         controls, visit = self.controls, values[self.jobs.visit]
         setting, corpus = controls.setting(values), self.own.corpus(values)
         visit.score = yield from self.jobs.run(
+            values,
             values[controls.model],
             lambda lab: score(
                 lab,
@@ -95,7 +96,6 @@ class TextTab:
                 setting,
                 values[controls.prefill],
             ),
-            self.status,
         )
         yield {self.status: ""} | self.panel.showing(visit.score)
 

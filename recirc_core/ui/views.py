@@ -29,6 +29,8 @@ class Span:
 def spans(score: Score) -> list[Span]:
     shown, first = [], 0
     for index, token in enumerate(score.tokens):
+        if token.before:
+            shown.append(Span(index, token.before, "template", 0))
         if token.text or index == len(score.tokens) - 1:
             shown.append(
                 Span(first, token.text, token.role, sum(part.delta for part in score.tokens[first : index + 1]))

@@ -1,7 +1,6 @@
 """One visitor's state, and how their jobs start, show progress and stop."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +21,15 @@ Updates = Generator[Values, None, None]
 
 @dataclass
 class Ticket:
+    """One running job."""
+
+    status: gr.HTML  # the line that shows its progress
     stopped: bool = False
+    replaced: bool = False  # by a newer job, whose line it must leave alone
+
+
+class _Stopped(Exception):
+    pass
 
 
 @dataclass
@@ -37,7 +44,7 @@ class Visit:
     # Once visitors have results of their own, the stored ones no longer replace them.
     owns_run: bool = False
     owns_heatmap: bool = False
-    tickets: dict[object, Ticket] = field(default_factory=dict)  # by the line that shows the job's progress
+    tickets: dict[gr.HTML, Ticket] = field(default_factory=dict)
 
     def stop(self) -> None:
         for ticket in list(self.tickets.values()):
@@ -61,18 +68,14 @@ class Jobs:
         """A job takes over from the same visitor's earlier one with the same status line."""
 
         def handle(values: Values) -> Iterator[Values]:
-            visit: Visit = values[self.visit]
-            ticket = visit.tickets[status] = Ticket()
+            tickets, ticket = values[self.visit].tickets, Ticket(status)
+            if earlier := tickets.get(status):
+                earlier.stopped = earlier.replaced = True
+            tickets[status] = ticket
             try:
-                with closing(job(values)) as updates:
-                    for update in updates:
-                        if visit.tickets.get(status) is not ticket:
-                            yield {status: gr.skip()}
-                            return
-                        if ticket.stopped:
-                            yield {status: views.notice("Stopped.")}
-                            return
-                        yield update
+                yield from job(values | {Ticket: ticket})
+            except _Stopped:
+                yield {status: gr.skip() if ticket.replaced else views.notice("Stopped.")}
             except InputError as error:
                 yield {status: views.problem(str(error))}
 
@@ -89,22 +92,31 @@ class Jobs:
 
     def run(
         self,
+        values: Values,
         model: str,
         experiment: Callable[[Lab], Job[Result]],
-        status: gr.HTML,
         show: Callable[[Any], Values] = lambda so_far: {},
     ) -> Generator[Values, None, Result]:
-        """An experiment's progress as updates to the page. `show` draws each new partial result."""
+        """An experiment's progress as updates to the page. `show` draws each new partial result.
+
+        Once the job is stopped nothing more is shown or returned, so it can't disturb what the visitor did next.
+        """
+        ticket: Ticket = values[Ticket]
         shown = None
 
         def update(progress: Progress) -> Values:
             nonlocal shown
+            if ticket.stopped:
+                raise _Stopped
             fresh = progress.so_far is not None and progress.so_far is not shown
             shown = progress.so_far
-            return {status: views.render("page.progress", progress)} | (show(shown) if fresh else {})
+            return {ticket.status: views.render("page.progress", progress)} | (show(shown) if fresh else {})
 
         yield update(Progress("Starting"))
-        return (yield from relay(self.service.run(model, experiment), update))
+        result = yield from relay(self.service.run(model, experiment), update)
+        if ticket.stopped:
+            raise _Stopped
+        return result
 
     def stop_button(self, elem_id: str | None = None) -> None:
         gr.Button("Stop", min_width=80, elem_id=elem_id).click(Visit.stop, self.visit, **INSTANT)

@@ -1,5 +1,7 @@
 """The page on tiny models that have no map."""
 
+import re
+
 import pandas as pd
 import pytest
 from gradio_client import Client
@@ -128,6 +130,7 @@ def test_a_link_works_on_a_new_server_whose_first_screen_fills_in(visit, tiny_ap
     page.get_by_label("Temperature").fill("0.8")
     compare(page, HOSTILE + " & 100% + #1")
     page.get_by_role("button", name="Get a link").click()
+    expect(box(page, "link")).to_have_value(re.compile(f"^{tiny_app}"))
     link = box(page, "link").input_value().removeprefix(tiny_app)
 
     with running_app(tmp_path, RECIRC_MODELS=f"{checkpoint('phi')},{checkpoint(chats=True)}") as address:
