@@ -23,13 +23,17 @@ class Example:
         before = passages("held-out").documents[: self.passages] if self.passages else []
         return "\n\n".join([*before, self.story + (self.question if chats else self.lead)])
 
-    def request(self, chats: bool, setting: Recirculation, layers: int) -> Request:
-        chosen = harmful_setting(layers) if self.harmful else setting
-        return Request(prompt=self.prompt(chats), setting=chosen, time_exact=self.passages > 0)
+    @property
+    def is_long(self) -> bool:
+        return self.passages > 0
 
 
 def harmful_setting(layers: int) -> Recirculation:
     return Recirculation(layers - 1, min(2, layers - 2), 0.8)
+
+
+def opening_request(chats: bool, setting: Recirculation) -> Request:
+    return Request(prompt=examples()[0].prompt(chats), setting=setting)
 
 
 @cache

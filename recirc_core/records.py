@@ -1,15 +1,16 @@
-"""Results as plain data. `Run` and `Preset` are also file formats: docs/interface.md describes them."""
+"""Results as plain data. `Run`, `Preset` and `MixerCard` are also file formats: docs/interface.md describes them."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, NonNegativeFloat, NonNegativeInt, Tag
 
-from recirc_core.settings import Prefill, Recirculation
+from recirc_core.settings import MAX_SEED, Prefill, Recirculation
 
 DEFAULT_ANSWER_TOKENS = 48
 
 Layer = Annotated[int, Field(ge=0, lt=1024)]
+Variant = Literal["constant-scalars", "conditional-scalars", "constant-vectors", "conditional-vectors"]
 
 
 class Record(BaseModel):
@@ -52,9 +53,91 @@ class TextUse(Record):
     name: str
     tokens: NonNegativeInt  # read by the model, BOS included
     windows: NonNegativeInt
-    window: NonNegativeInt
+    window: NonNegativeInt  # the longest
     share: float  # of the text's characters
     bos: bool
+
+
+class Recipe(Record):
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 60
+    batch: Annotated[int, Field(ge=1, le=4096)] = 4
+    window: Annotated[int, Field(ge=8)] = 128
+    rounds: Annotated[int, Field(ge=1, le=64)] = 2
+    learning_rate: Annotated[float, Field(gt=0, le=10)]
+    weight_decay: NonNegativeFloat
+    anneal: bool = False  # whether the learning rate falls linearly to zero
+    bos: bool = True
+    seed: Annotated[int, Field(ge=0, le=MAX_SEED)] = 0
+
+
+class LossCurve(Record):
+    """For each training step, the mean loss on its windows, and the plain model's on the same ones."""
+
+    trained: tuple[float, ...] = ()
+    plain: tuple[float, ...] = ()
+
+
+class Stretch(Effect):
+    """The effect on the tokens at some positions of each window."""
+
+    first: int
+    last: int
+
+
+class Assessment(Record):
+    provenance: Provenance
+    text: TextUse
+    change: Change
+    temperature: TemperatureControl | None
+    by_position: tuple[Stretch, ...]
+    overlap: float  # the share of the text that is in the training text too
+
+
+class TrainingData(Record):
+    name: str
+    documents: NonNegativeInt
+    tokens: NonNegativeInt  # that the loss covered, repeats included
+    digest: str  # of the training windows
+
+
+class MixerCard(Record):
+    """All about a trained mixer but its weights."""
+
+    format: Literal["recirc-mixer"] = "recirc-mixer"
+    version: Literal[1] = 1
+    base: Provenance
+    base_digest: str
+    width: Annotated[int, Field(ge=1, le=65536)]
+    source: Layer
+    destination: Layer
+    variant: Variant
+    start: tuple[float, float]  # alpha and beta before training
+    recipe: Recipe
+    steps: NonNegativeInt  # fewer than the recipe's if training was stopped
+    data: TrainingData
+    held_out: tuple[Assessment, ...]
+    digest: str  # SHA-256 of the weights' file
+
+    def __str__(self) -> str:
+        return f"{self.source}→{self.destination} with a mixer trained on {self.data.name}"
+
+    def length_warning(self, tokens: int) -> str | None:
+        if tokens <= self.recipe.window:
+            return None
+        return (
+            f"This mixer was trained on windows of {self.recipe.window:,} tokens, and here it read {tokens:,} at a "
+            "stretch. Its gain may not carry that far, and it may do harm."
+        )
+
+
+def _kind_of_setting(setting: object) -> str:
+    trained = isinstance(setting, MixerCard) or (isinstance(setting, dict) and "variant" in setting)
+    return "trained" if trained else "fixed"
+
+
+AnySetting = Annotated[
+    Annotated[Recirculation, Tag("fixed")] | Annotated[MixerCard, Tag("trained")], Discriminator(_kind_of_setting)
+]
 
 
 class Token(Record):
@@ -65,6 +148,7 @@ class Token(Record):
     recirculated: float
     plain_likeliest: list[tuple[str, float]]
     recirculated_likeliest: list[tuple[str, float]]
+    strength: float | None = None  # as a trained mixer chose it
 
     @property
     def delta(self) -> float:
@@ -73,12 +157,13 @@ class Token(Record):
 
 class Score(Record):
     provenance: Provenance
-    setting: Recirculation
+    setting: AnySetting
     text: TextUse
     change: Change | None  # over the user's own tokens; None if none of them has a token before it
     temperature: TemperatureControl | None
     rounds: list[list[int]]  # of each chunk of each window; none where the exact band ran
     tokens: list[Token]
+    overlap: float = 0  # the share of the text that the mixer was trained on
 
 
 class Cell(Effect):
@@ -114,7 +199,7 @@ class Tuning(Record):
 
 class Request(Record):
     prompt: str
-    setting: Recirculation
+    setting: AnySetting
     max_new_tokens: int = DEFAULT_ANSWER_TOKENS
     temperature: float = 0.0
     seed: int = 0

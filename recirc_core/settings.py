@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Literal
+from typing import Literal, Protocol
 
 from recirc_core.errors import InputError
 
@@ -73,7 +73,12 @@ def describe_strength(alpha: float, beta: float | str, ramp: int) -> str:
     return f"{alpha:g}" + f", beta {beta}" * (beta != 1) + f", ramp {ramp}" * (ramp > 0)
 
 
-def check_layers(setting: Recirculation, layers: int) -> None:
+class _HasSource(Protocol):
+    @property
+    def source(self) -> int: ...
+
+
+def check_layers(setting: _HasSource, layers: int) -> None:
     if setting.source >= layers:
         raise InputError(f"The source layer {setting.source} is out of range: this model has layers 0 to {layers - 1}.")
 

@@ -1,15 +1,28 @@
 """Results as tables, and tables as CSV that a spreadsheet won't run."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 
 import pandas as pd
 
-from recirc_core.records import Effect, Run, Score, Sweep
+from recirc_core.records import Effect, LossCurve, MixerCard, Run, Score, Sweep
+from recirc_core.settings import Recirculation
 
 
 def token_table(score: Score) -> pd.DataFrame:
     rows = [(token.text, token.role, token.plain, token.recirculated, token.delta) for token in score.tokens]
-    return pd.DataFrame(rows, columns=["token", "role", "plain_loss", "recirculated_loss", "delta"]).round(6)
+    table = pd.DataFrame(rows, columns=["token", "role", "plain_loss", "recirculated_loss", "delta"])
+    if isinstance(score.setting, MixerCard):
+        table = table.assign(
+            strength=pd.Series([token.strength for token in score.tokens], dtype=float),
+            trained_on=score.setting.data.name,
+        )
+    return table.round(6)
+
+
+def curve_table(curve: LossCurve) -> pd.DataFrame:
+    steps = range(1, len(curve.trained) + 1)
+    return pd.DataFrame({"step": steps, "trained_loss": curve.trained, "plain_loss": curve.plain}).round(6)
 
 
 def cell_table(sweep: Sweep) -> pd.DataFrame:
@@ -24,7 +37,7 @@ def cell_table(sweep: Sweep) -> pd.DataFrame:
 def run_table(runs: Sequence[Run]) -> pd.DataFrame:
     return pd.DataFrame(
         {"model": run.score.provenance.model, "prompt": run.request.prompt}
-        | vars(run.request.setting)
+        | _setting(run.request.setting)
         | run.request.model_dump(include={"temperature", "seed", "bos"})
         | {"plain_answer": run.answers.plain.text, "recirculated_answer": run.answers.recirculated.text}
         | {"identical": run.answers.parting is None}
@@ -40,6 +53,13 @@ def to_csv(table: pd.DataFrame) -> str:
 
     # The byte order mark is how Excel knows UTF-8.
     return "\ufeff" + table.map(defused).to_csv(index=False, lineterminator="\r\n")
+
+
+def _setting(setting: Recirculation | MixerCard) -> dict[str, object]:
+    trained_on = setting.data.name if isinstance(setting, MixerCard) else None
+    return {field.name: getattr(setting, field.name, None) for field in fields(Recirculation)} | {
+        "trained_on": trained_on
+    }
 
 
 def _effect(effect: Effect | None) -> dict[str, object]:

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,12 +16,17 @@ from recirc_core.locations import bundled
 
 MAX_FILE_MEGABYTES = 20
 MAX_FILE_BYTES = MAX_FILE_MEGABYTES * 2**20
-EXTENSIONS = (".txt", ".md", ".jsonl", ".csv", ".tsv")
+PROSE = (".txt", ".md")
+EXTENSIONS = (*PROSE, ".jsonl", ".csv", ".tsv")
 TEXT_COLUMNS = ("text", "prompt")
 _TITLE_ROWS = 10
 _NO_DELIMITER = "\x1f"  # for a single column: text with this character has been refused as binary
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+
+
+class _NoSuchColumn(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -43,8 +49,11 @@ def from_pasted(text: str) -> Corpus:
 
 def from_files(paths: Sequence[Path], column: str | None = None) -> Corpus:
     """A text file is one document, and so is each row of a table or of JSON lines."""
-    name = ", ".join(path.name for path in paths) if len(paths) <= 3 else f"{len(paths)} files"
-    return Corpus(name, [document for path in paths for document in _read(path, column)])
+    return Corpus(name_of(paths), [document for path in paths for document in _read(path, column)])
+
+
+def name_of(paths: Sequence[Path]) -> str:
+    return ", ".join(path.name for path in paths) if len(paths) <= 3 else f"{len(paths)} files"
 
 
 def passages(part: Literal["tuning", "held-out"]) -> Corpus:
@@ -52,15 +61,28 @@ def passages(part: Literal["tuning", "held-out"]) -> Corpus:
     return Corpus(f"bundled {part} passages (model-written)", from_files(paths).documents)
 
 
+def find_column(path: Path, names: Sequence[str]) -> list[str] | None:
+    """Every row's cell, blank or not, in the first of these columns that the file has."""
+    if path.suffix.lower() not in PROSE:
+        for name in names:
+            with suppress(_NoSuchColumn):
+                return _cells(path, name)
+    return None
+
+
 def _read(path: Path, column: str | None) -> list[str]:
+    return _documents(_cells(path, column), path.name)
+
+
+def _cells(path: Path, column: str | None) -> list[str]:
     extension = path.suffix.lower()
     text = _decode(path)
     if extension not in EXTENSIONS:
         raise InputError(f"{path.name} is of a kind that can't be read. Use one of {', '.join(EXTENSIONS)}.")
-    if extension in (".txt", ".md") or not text.strip():
-        return _documents([text], path.name)
+    if extension in PROSE or not text.strip():
+        return [text]
     read_rows = _json_rows if extension == ".jsonl" else _table_rows
-    return _documents(read_rows(text, path.name, column), path.name)
+    return read_rows(text, path.name, column)
 
 
 def _documents(texts: list[str], source: str) -> list[str]:
@@ -157,7 +179,7 @@ def _choose_column(names: list[str], column: str | None, source: str) -> int:
     if len(names) == 1 and not column:
         return 0
     problem = f"has no single column {column!r}" if column else "has several columns that could be the text"
-    raise InputError(
+    raise _NoSuchColumn(
         f"{source} {problem}. Name the column to use: {', '.join(repr(name[:40]) for name in names[:12])}."
     )
 

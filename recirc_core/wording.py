@@ -3,11 +3,24 @@
 from collections.abc import Sequence
 
 from recirc_core.intervals import SHORTEST_TO_JUDGE
-from recirc_core.records import Answers, Change, Effect, Provenance, Score, TemperatureControl, TextUse, Timing, Tuning
+from recirc_core.records import (
+    Answers,
+    Assessment,
+    Change,
+    Effect,
+    MixerCard,
+    Provenance,
+    Score,
+    TemperatureControl,
+    TextUse,
+    Timing,
+    Tuning,
+)
 
 NO_BOS_WARNING = (
     "The start-of-text token (BOS) is left out. On Gemma that makes the plain model far worse, and so inflates gains."
 )
+NOTABLE_OVERLAP = 0.02  # Unrelated texts share a few stock phrases.
 BEST_CELL_WARNING = "The best of many cells is partly luck, so judge it on other text."
 BFLOAT16_WARNING = (
     "This ran in bfloat16, where a token's change of under about 0.1 nats, and an overall change of a few tenths of a "
@@ -27,6 +40,10 @@ def interval(effect: Effect) -> str:
     return (
         "too short to judge" if effect.interval_percent is None else " to ".join(map(percent, effect.interval_percent))
     )
+
+
+def effect(measured: Effect) -> str:
+    return f"{percent(measured.change_percent)} ({interval(measured)})"
 
 
 def verdict(change: Change | None) -> str:
@@ -61,7 +78,7 @@ def temperature(control: TemperatureControl) -> str:
     return (
         f"With no recirculation, a temperature of {control.temperature:.2f}, tuned on this text, alone changes "
         f"perplexity by {percent(control.alone_percent)}. With each side at its best temperature, recirculation "
-        f"changes it by {percent(control.remaining.change_percent)} ({interval(control.remaining)}), {noise} noise."
+        f"changes it by {effect(control.remaining)}, {noise} noise."
     )
 
 
@@ -74,12 +91,32 @@ def parting(answers: Answers) -> str:
 
 def tuning_verdict(tuning: Tuning) -> str:
     result = (
-        f"changed perplexity by {percent(tuning.held_out.change_percent)} ({interval(tuning.held_out)}) on "
-        f"{count(tuning.held_out.tokens, 'token')} of held-out text"
+        f"changed perplexity by {effect(tuning.held_out)} on {count(tuning.held_out.tokens, 'token')} of held-out text"
     )
     if tuning.helps:
         return f"{tuning.setting} helps: it {result}."
     return f"Nothing reliably helps. The best setting on the tuning text, {tuning.setting}, {result}."
+
+
+def held_out(result: Assessment) -> str:
+    change = result.change
+    finding = "No reliable change" if not change.beyond_noise else "A gain" if change.change_percent < 0 else "Harm"
+    where = f"{result.text.name}, in windows of up to {result.text.window:,} tokens"
+    return f"{finding} on {where}: perplexity {effect(change)}."
+
+
+def training(mixer: MixerCard) -> str:
+    recipe = mixer.recipe
+    return (
+        f"Trained on {mixer.data.name}: {count(mixer.steps, 'step')} of {count(recipe.batch, 'window')} of "
+        f"{recipe.window:,} tokens{'' if recipe.bos else ' without BOS'}, as {mixer.variant.replace('-', ' ')}."
+    )
+
+
+def overlap(share: float, name: str) -> str | None:
+    if share < NOTABLE_OVERLAP:
+        return None
+    return f"About {share:.0%} of {name} is also in the training text, which flatters the result."
 
 
 def speed(plain: Timing, recirculated: Timing) -> str:
@@ -111,6 +148,13 @@ def text_used(use: TextUse) -> str:
 
 def warnings(provenance: Provenance, use: TextUse) -> list[str]:
     return [NO_BOS_WARNING] * (not use.bos) + [BFLOAT16_WARNING] * (provenance.dtype == "bfloat16")
+
+
+def score_warnings(score: Score) -> list[str]:
+    of_mixer = []
+    if isinstance(score.setting, MixerCard):
+        of_mixer = [score.setting.length_warning(score.text.window), overlap(score.overlap, score.text.name)]
+    return [*warnings(score.provenance, score.text), *filter(None, of_mixer)]
 
 
 def machine(provenance: Provenance) -> str:

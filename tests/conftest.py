@@ -1,12 +1,23 @@
+import json
+import os
+import subprocess
+import sys
 from functools import cache
 
 import pytest
 from hypothesis import settings
 
-from recirc_core import load
+from recirc_core import load, texts
+from recirc_core.adaptive.learner import Economy
+from recirc_core.adaptive.lessons import prepare_lessons
+from recirc_core.adaptive.material import Material
+from recirc_core.adaptive.training import Design, Training, recipe_for
+from recirc_core.cli import main
+from recirc_core.engine.steps import finish
 from recirc_core.experiments.jobs import Lab
 from recirc_core.store import Store
 from tests import tiny
+from tests.browser.helpers import free_port
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -46,3 +57,49 @@ def stock():
 @pytest.fixture
 def lab(model):
     return Lab(model, Store.default())
+
+
+@pytest.fixture(scope="session")
+def mixer(model):
+    lab, recipe = Lab(model, Store(None)), recipe_for("conditional", steps=3, window=64, learning_rate=0.01)
+    material, held_out = (Material.of(texts.passages(part)) for part in ("tuning", "held-out"))
+    lessons = finish(prepare_lessons(model, material, [(held_out, 64)], recipe, 200))
+    training = Training(lab, Design(4, 1), recipe, lessons)
+    finish(training.learn(lab, Economy()))
+    return finish(training.conclude(lab))
+
+
+@pytest.fixture
+def recirc(checkpoint, capsys):
+    """Runs a command on the tiny model. Returns its output, or raises the message that it exits with."""
+
+    def run(command, *arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([command, "--model", checkpoint(), *map(str, arguments)])
+        if ended.value.code:
+            raise ended.value
+        output, run.errors = capsys.readouterr()
+        return json.loads(output) if "--json" in arguments else output
+
+    return run
+
+
+@pytest.fixture
+def two_processes(checkpoint, tmp_path):
+    """Runs a command with --json under `accelerate launch`, whose launcher for several GPUs serves CPUs too."""
+
+    def run(command, *arguments):
+        launch = ["launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", free_port()]
+        ours = ["-m", "recirc_core.cli", command, "--model", checkpoint(), "--device", "cpu", *arguments]
+        done = subprocess.run(
+            [sys.executable, "-m", "accelerate.commands.accelerate_cli", *map(str, launch + ours)],
+            env=os.environ | {"RECIRC_HOME": str(tmp_path / "two-home"), "OMP_NUM_THREADS": "1"},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run

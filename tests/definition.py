@@ -3,8 +3,7 @@
 import torch
 
 
-@torch.no_grad()
-def first_pass_logits(stock, ids, setting):
+def logits_with(stock, ids, source, destination, mix):
     """Run stock transformers on each prefix, with the destination's output at earlier positions replaced by z'."""
     blocks, mixed, seen, logits = stock.get_decoder().layers, [], {}, []
 
@@ -16,15 +15,27 @@ def first_pass_logits(stock, ids, setting):
         seen["z_s"] = output[0, -1]
 
     with (
-        blocks[setting.destination].register_forward_hook(at_destination),
-        blocks[setting.source].register_forward_hook(at_source),
+        blocks[destination].register_forward_hook(at_destination),
+        blocks[source].register_forward_hook(at_source),
     ):
         for t in range(len(ids)):
             logits.append(stock(torch.tensor([ids[: t + 1]]), use_cache=False).logits[0, -1])
-            alpha = setting.alpha * (min(t / setting.ramp, 1) if setting.ramp else 1)
-            beta = 1 - alpha if setting.beta == "convex" else setting.beta
+            alpha, beta = mix(t, seen["z_d"], seen["z_s"])
             mixed.append(beta * seen["z_d"] + alpha * seen["z_d"].norm() / seen["z_s"].norm() * seen["z_s"])
     return torch.stack(logits)
+
+
+@torch.no_grad()
+def first_pass_logits(stock, ids, setting):
+    def mix(t, z_d, z_s):
+        alpha = setting.alpha * (min(t / setting.ramp, 1) if setting.ramp else 1)
+        return alpha, 1 - alpha if setting.beta == "convex" else setting.beta
+
+    return logits_with(stock, ids, setting.source, setting.destination, mix)
+
+
+def trained_mix(network):
+    return lambda t, z_d, z_s: network.weights(z_d, z_s, None)
 
 
 @torch.no_grad()

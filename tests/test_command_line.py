@@ -7,28 +7,11 @@ import pandas as pd
 import pytest
 
 from recirc_core import Recirculation, texts
-from recirc_core.cli import main
 from recirc_core.records import Run
 from recirc_core.serving.offer import card_for
 
 PAIR = ["--source", "4", "--destination", "1", "--alpha", "0.2"]
 TEXT = texts.passages("tuning").documents[0]
-
-
-@pytest.fixture
-def recirc(checkpoint, capsys):
-    """Runs a command on the tiny model. Returns its output, or raises the message that it exits with."""
-
-    def run(command, *arguments):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main([command, "--model", checkpoint(), *map(str, arguments)])
-        if ended.value.code:
-            raise ended.value
-        output = capsys.readouterr().out
-        return json.loads(output) if "--json" in arguments else output
-
-    return run
 
 
 @pytest.fixture

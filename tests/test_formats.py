@@ -33,9 +33,9 @@ def test_a_sample_opens_whole(name, kind):
 
 
 def test_the_sample_link_opens_whole():
-    assert from_link((SAMPLES / "link-v1.txt").read_text().strip()) == ("google/gemma-3-1b-pt", LINKED)
-    assert from_link(to_link("a/b", LINKED)) == ("a/b", LINKED)
-    assert from_link("?__theme=dark") is None
+    assert from_link((SAMPLES / "link-v1.txt").read_text().strip(), None) == ("google/gemma-3-1b-pt", LINKED)
+    assert from_link(to_link("a/b", LINKED), None) == ("a/b", LINKED)
+    assert from_link("?__theme=dark", None) is None
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_the_sample_link_opens_whole():
 )
 def test_a_bad_link_names_its_cause(link, cause):
     with pytest.raises(ValueError, match=cause):
-        from_link(link)
+        from_link(link, None)
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,15 @@ def test_one_capture_serves_every_strength_and_prompt(captured, model):
     assert len(captures) == 2
 
 
+@pytest.mark.filterwarnings("error")
+def test_one_capture_serves_every_mixer_of_a_kind(captured, model, mixer):
+    graphed, captures = captured
+    networks = [tiny.network(variant, seed) for variant in tiny.VARIANTS for seed in (0, 1)]
+    for trained in (mixer.model_copy(update={"network": network}) for network in networks):
+        assert sample(graphed, trained) == sample(model, trained) != sample(model, None)
+    assert len(captures) == len(tiny.VARIANTS)
+
+
 def test_few_graphs_are_kept(captured):
     graphed, captures = captured
     for destination in range(5):
@@ -137,3 +146,11 @@ def test_cuda_agrees_with_the_cpu(checkpoint, family):
         assert largest_error(cuda.token_losses(ids, setting), cpu.token_losses(ids, setting, "exact")) < 0.005
         assert cuda.generate(PROMPT, setting, 24, prefill="exact") == cpu.generate(PROMPT, setting, 24, prefill="exact")
     assert cuda.graphs.idle
+
+
+@needs_cuda
+@pytest.mark.filterwarnings("error:Decoding without CUDA graphs")
+def test_a_mixer_on_cuda_agrees_with_the_cpu(checkpoint, model, mixer):
+    cuda, ids = load(checkpoint(), "cuda", "float32"), tiny.random_ids(60)
+    assert largest_error(cuda.token_losses(ids, mixer), model.token_losses(ids, mixer, "exact")) < 0.005
+    assert cuda.generate(PROMPT, mixer, 24, prefill="exact") == model.generate(PROMPT, mixer, 24, prefill="exact")

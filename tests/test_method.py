@@ -87,7 +87,8 @@ def test_a_prompt_needs_only_its_last_first_pass(model, setting, length, chunk):
 def test_a_batch_of_settings_gives_what_each_gives_alone(model, batch, length):
     ids, losses = tiny.random_ids(length + 1), {}
 
-    def read_out(setting, hidden, rounds):
+    def read_out(outcome):
+        setting, hidden = outcome.setting, outcome.hidden
         losses[setting] = (yield from model.stack.readout.predict(hidden, torch.tensor(ids[1:]))).losses[0]
 
     finish(read_each(model, ids[:-1], [None, *batch], "exact", read_out))

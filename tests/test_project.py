@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
-LEVELS = {"engine": 0, "models": 1, "experiments": 2, "bench": 2, "serving": 3, "ui": 4, "cli": 5}
+LEVELS = {"engine": 0, "models": 1, "experiments": 2, "bench": 2, "adaptive": 3, "serving": 4, "ui": 5, "cli": 6}
 
 
 def test_imports_run_one_way():
@@ -23,7 +23,7 @@ def test_imports_run_one_way():
 
 
 def test_the_python_interface_needs_none_of_the_pages_packages(checkpoint):
-    absent = ["gradio", "plotly", "pandas", "diskcache"]
+    absent = ["gradio", "plotly", "pandas", "diskcache", "pydantic"]
     script = f"import sys; sys.modules.update(dict.fromkeys({absent}))\nimport recirc_core as r\n"
     script += "print(len(r.load(sys.argv[1]).generate([5, 6], r.Recirculation(4, 1, 0.1), 3)))"
     assert subprocess.check_output([sys.executable, "-c", script, checkpoint()], text=True).strip() == "3"

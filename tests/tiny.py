@@ -1,12 +1,17 @@
 """Tiny random checkpoints of every family, with a tokenizer that has Gemma's chat form."""
 
+from typing import get_args
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from recirc_core import texts
+from recirc_core.adaptive.networks import new_network
+from recirc_core.records import Variant
 
 LAYERS, WINDOW, VOCABULARY = 6, 8, 400
+VARIANTS = get_args(Variant)
 SPECIAL = ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
 PAD, EOS, BOS, START_OF_TURN, END_OF_TURN = range(5)
 GEMMA_TEMPLATE = (
@@ -87,6 +92,14 @@ def save(family, folder, chats=False):
         chat_template=GEMMA_TEMPLATE if chats else None,
     ).save_pretrained(folder)
     return folder
+
+
+def network(variant, seed=0):
+    """A mixer whose weights differ by dimension and by token wherever they can."""
+    mixer, generator = new_network(variant, SHAPE["hidden_size"], (0.25, 0.8)), torch.Generator().manual_seed(seed)
+    for weight in mixer.parameters():
+        weight.data += 0.15 * torch.randn(weight.shape, generator=generator)
+    return mixer
 
 
 def random_ids(count, seed=0):

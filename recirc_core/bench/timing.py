@@ -16,7 +16,7 @@ from recirc_core.bench.subjects import Subject, lengths
 from recirc_core.engine.band import Schedule
 from recirc_core.engine.steps import Steps, finish
 from recirc_core.models import hardware
-from recirc_core.models.many import batches, every_pair, read_each
+from recirc_core.models.many import Outcome, batches, every_pair, read_each
 from recirc_core.models.model import DecoderReady, Prefilled
 from recirc_core.settings import Prefill, Recirculation
 
@@ -75,8 +75,8 @@ class Contest:
             pairs = [pairs[index * len(pairs) // cells] for index in range(cells)]
         targets = self.model.tensor(ids)[0, 1:]
 
-        def read_out(setting: Recirculation | None, hidden: Tensor, rounds: Sequence[int]) -> Steps[None]:
-            yield from self.model.stack.readout.predict(hidden, targets)
+        def read_out(outcome: Outcome) -> Steps[None]:
+            yield from self.model.stack.readout.predict(outcome.hidden, targets)
 
         stock, total = [], 0.0
         groups: list[Sequence[Recirculation | None]] = [[None], *batches(self.model, pairs, len(ids))]

@@ -9,6 +9,7 @@ import typer
 
 from recirc_core.bench.command import bench
 from recirc_core.cli.commands import compare, score, serve, sweep, tune
+from recirc_core.cli.train import train
 from recirc_core.errors import InputError
 
 app = typer.Typer(
@@ -17,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, compare, score, sweep, tune, bench):
+for command in (serve, compare, score, sweep, tune, train, bench):
     app.command()(command)
 
 

@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 from recirc_core import tables, texts, wording
 from recirc_core.cli import options as opt
-from recirc_core.cli.session import choose_model, choose_setting, open_lab, warn, with_progress
+from recirc_core.cli.session import choose_model, choose_model_and_setting, open_lab, warn, with_progress
 from recirc_core.errors import InputError
-from recirc_core.examples import examples
+from recirc_core.examples import opening_request
 from recirc_core.experiments.compare import check_request
 from recirc_core.experiments.compare import compare as run_compare
 from recirc_core.experiments.score import DEFAULT_SCORE_TOKENS
@@ -46,6 +46,7 @@ def compare(
     alpha: opt.Alpha = None,
     beta: opt.Beta = None,
     ramp: opt.Ramp = None,
+    mixer: opt.MixerName = None,
     max_new_tokens: Annotated[int, Option(help="The longest answer.")] = DEFAULT_ANSWER_TOKENS,
     temperature: Annotated[float, Option(help="0 always takes the likeliest token.")] = 0.0,
     seed: Annotated[int, Option(help="Both sides draw the same random numbers from it.")] = 0,
@@ -56,10 +57,10 @@ def compare(
     as_json: opt.Json = False,
 ) -> None:
     """Answer one prompt with and without recirculation. The page can open what --json prints."""
-    card = choose_model(model)
+    card, setting = choose_model_and_setting(model, mixer, source, destination, alpha, beta, ramp)
     request = Request(
         prompt=prompt,
-        setting=choose_setting(card, source, destination, alpha, beta, ramp),
+        setting=setting,
         max_new_tokens=max_new_tokens,
         temperature=real_number("temperature", temperature, 0, MAX_TEMPERATURE),
         seed=seed,
@@ -68,7 +69,7 @@ def compare(
     )
     check_request(request, card.layers)
     run = with_progress(run_compare(open_lab(card, device, dtype), request))
-    warn(wording.warnings(run.score.provenance, run.score.text))
+    warn(wording.score_warnings(run.score))
     if as_json:
         print(json.dumps(run.model_dump()))
         return
@@ -91,6 +92,7 @@ def score(
     alpha: opt.Alpha = None,
     beta: opt.Beta = None,
     ramp: opt.Ramp = None,
+    mixer: opt.MixerName = None,
     max_tokens: opt.MaxTokens = DEFAULT_SCORE_TOKENS,
     window: opt.Window = DEFAULT_WINDOW,
     prefill: opt.PrefillWay = "auto",
@@ -101,13 +103,12 @@ def score(
     csv: opt.Csv = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Measure how one setting changes perplexity on a text."""
+    """Measure how one setting or mixer changes perplexity on a text."""
     corpus = texts.from_files(files, column) if files else texts.passages("held-out")
-    card = choose_model(model)
-    setting = choose_setting(card, source, destination, alpha, beta, ramp)
+    card, setting = choose_model_and_setting(model, mixer, source, destination, alpha, beta, ramp)
     lab = open_lab(card, device, dtype)
     result = with_progress(run_score(lab, cut(lab.model, corpus, max_tokens, window, bos), setting, prefill))
-    warn(wording.warnings(result.provenance, result.text))
+    warn(wording.score_warnings(result))
     if as_json:
         summary = result.model_dump(exclude={"tokens"})
         print(json.dumps(summary.pop("change") | summary))
@@ -199,7 +200,7 @@ def tune(
         if result.temperature:
             print(wording.temperature(result.temperature))
     if save:
-        example = with_progress(run_compare(lab, examples()[0].request(card.chats, result.setting, card.layers)))
+        example = with_progress(run_compare(lab, opening_request(card.chats, result.setting)))
         preset = Preset(model=card.name, settings=[tuned_setting(result)], heatmap=result.heatmap, example=example)
         warn([f"Saved the preset as {save_preset(preset)}"])
 

@@ -22,6 +22,9 @@ Destination = Annotated[int | None, Option(help="The shallower layer that the so
 Alpha = Annotated[float | None, Option(help="The strength, from 0 to 1. By default the preset's, or 0.07.")]
 Beta = Annotated[str | None, Option(help="The destination's weight: a number (1 by default) or convex.")]
 Ramp = Annotated[int | None, Option(help="Tokens over which the strength grows from zero (0 by default).")]
+MixerName = Annotated[
+    str | None, Option("--mixer", help="A trained mixer in place of the setting: a folder, a zip file or a Hub name.")
+]
 PrefillWay = Annotated[
     Prefill, Option("--prefill", help="auto is parallel where that is safe; exact is token by token.")
 ]

@@ -6,10 +6,14 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
+from recirc_core.adaptive.storage import load_mixer
 from recirc_core.engine.steps import Result, finish, relay
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Lab, Progress
+from recirc_core.models.checkpoints import fetch
 from recirc_core.models.loading import load
+from recirc_core.models.trained import TrainedMixer
+from recirc_core.records import LossCurve
 from recirc_core.serving.offer import Card, Offer, card_for
 from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
 from recirc_core.store import Store
@@ -51,13 +55,38 @@ def choose_setting(
     )
 
 
+def choose_model_and_setting(
+    model: str | None,
+    mixer: str | None,
+    source: int | None,
+    destination: int | None,
+    alpha: float | None,
+    beta: str | None,
+    ramp: int | None,
+) -> tuple[Card, Recirculation | TrainedMixer]:
+    """A mixer knows its base model, and so needs no --model."""
+    if mixer is None:
+        card = choose_model(model)
+        return card, choose_setting(card, source, destination, alpha, beta, ramp)
+    if any(option is not None for option in (source, destination, alpha, beta, ramp)):
+        raise InputError("A mixer has its own layers and strength: give either --mixer or a setting, not both.")
+    trained = load_mixer(mixer)
+    card = choose_model(model or trained.base.model)
+    trained.network_for(fetch(card.name))
+    return card, trained
+
+
 def with_progress(job: Job[Result]) -> Result:
     layout = "{desc} {percentage:3.0f}% |{bar}| {elapsed}<{remaining}"
     interval = 0.2 if sys.stderr.isatty() else 10
     with tqdm(total=1, bar_format=layout, delay=1, mininterval=interval, miniters=0, smoothing=0, leave=False) as bar:
 
         def show(progress: Progress) -> None:
-            bar.set_description_str(progress.label, refresh=False)
+            curve = progress.so_far if isinstance(progress.so_far, LossCurve) else LossCurve()
+            losses = f", loss {curve.trained[-1]:.3f} (plain {curve.plain[-1]:.3f})" if curve.trained else ""
+            bar.set_description_str(progress.label + losses, refresh=False)
+            if (progress.fraction or 0) < bar.n - 0.5:  # a new stage
+                bar.reset()
             bar.update((progress.fraction or 0) - bar.n)
 
         return finish(relay(job, show))

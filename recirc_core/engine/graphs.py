@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from recirc_core.engine.attention import Cache
 from recirc_core.engine.decoding import Decoder, DecodeState, step
@@ -40,7 +40,7 @@ def capture_cuda(run: Callable[[], Tensor]) -> Callable[[], Tensor]:
 
 
 class CapturedStep:
-    """A step over tensors of its own, into which any decoder of the same pair and size can be loaded."""
+    """A step over tensors of its own, into which any decoder of the same pair, kind of mixer and size can be loaded."""
 
     def __init__(self, decoder: Decoder, capacity: int, capture: Capture) -> None:
         stack, state = decoder.stack, decoder.state
@@ -79,6 +79,11 @@ class CapturedStep:
         return self.replay()
 
 
+def _layout(mixer: nn.Module) -> object:
+    """Mixers that agree in this can share a graph."""
+    return type(mixer), [tensor.shape for tensor in mixer.state_dict().values()]
+
+
 class GraphPool:
     """Keeps the most recently used steps. One that is lent out is off the list, so no two answers share it."""
 
@@ -100,7 +105,7 @@ class GraphPool:
         """A captured step that goes on from the decoder, or else the decoder itself."""
         # Powers of two, so that few sizes are captured, with room for the two steps of the check.
         capacity = max(SMALLEST_CAPACITY, 1 << (decoder.tokens + new_tokens + 1).bit_length())
-        key = (decoder.feedback and (decoder.feedback.band, type(decoder.feedback.mix)), capacity)
+        key = (decoder.feedback and (decoder.feedback.band, _layout(decoder.feedback.mix)), capacity)
         captured = self._take(key) or self._capture(decoder, capacity)
         if captured is None:
             yield decoder

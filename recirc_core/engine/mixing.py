@@ -28,6 +28,12 @@ class Mixer(nn.Module):
         mixed: Tensor = beta * destination + alpha * scale * source
         return mixed.to(z_d.dtype)
 
+    def strengths(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> Tensor:
+        """[batch, tokens]: the size of what is mixed in, relative to z_d. For fixed coefficients that is alpha."""
+        source = at_least_float32(z_s)
+        alpha, _ = self.weights(at_least_float32(z_d), source, positions)
+        return (alpha * nn.functional.normalize(source, dim=-1)).square().sum(-1).sqrt()
+
 
 class FixedMixer(Mixer):
     """The paper's fixed coefficients: one (alpha, beta, ramp) for the whole batch, or one for each item.

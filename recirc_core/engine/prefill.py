@@ -23,6 +23,7 @@ class Reading:
     hidden: Tensor  # [batch, wanted, width]: first passes of the last tokens, out of the last block
     mixed: Tensor | None = None  # [batch, 1, width]: the last token's z'
     rounds: tuple[int, ...] = ()
+    z_s: Tensor | None = None  # [batch, wanted, width]
 
 
 def default_schedule(stack: Stack) -> Schedule:
@@ -52,9 +53,10 @@ def recirculate(
     """Everything above the destination."""
     band = yield from _band(stack, z_d, feedback, schedule, wanted, cache)
     above = range(feedback.source + 1, stack.depth)
-    _, hidden = yield from paired_pass(stack, above, band.second, band.first[:, -wanted:], cache)
+    z_s = band.first[:, -wanted:]
+    _, hidden = yield from paired_pass(stack, above, band.second, z_s, cache)
     last = torch.arange(z_d.shape[1] - 1, z_d.shape[1], device=z_d.device)
-    return Reading(hidden, feedback.mix(z_d[:, -1:], band.first[:, -1:], last), band.rounds)
+    return Reading(hidden, feedback.mix(z_d[:, -1:], z_s[:, -1:], last), band.rounds, z_s)
 
 
 def plain_pass(stack: Stack, blocks: range, hidden: Tensor, cache: Cache | None = None) -> Steps[Tensor]:

@@ -7,10 +7,11 @@ from recirc_core.experiments.jobs import Job, Lab, Meter, Progress, stage
 from recirc_core.experiments.score import Role, score
 from recirc_core.experiments.windows import Windows
 from recirc_core.models import hardware
-from recirc_core.models.model import Chosen, DecoderReady, Model, Prefilled
+from recirc_core.models.model import Chosen, DecoderReady, Model, Prefilled, Setting
 from recirc_core.models.text import Prompt, TextStream
-from recirc_core.records import Answer, Answers, Request, Run, TextUse, Timing
-from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, Recirculation, check_layers, real_number, whole_number
+from recirc_core.models.trained import runnable
+from recirc_core.records import Answer, Answers, Request, Run, Timing
+from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, check_layers, real_number, whole_number
 from recirc_core.texts import clean
 
 MAX_PROMPT_TOKENS = 16_384
@@ -35,8 +36,9 @@ def check_request(request: Request, layers: int) -> None:
 def compare(lab: Lab, request: Request) -> Job[Run]:
     model = lab.model
     check_request(request, model.stack.depth)
-    prompt = _encode(model, request)
-    plain, recirculated = sides = [_Side(model, prompt.ids, request, setting) for setting in (None, request.setting)]
+    prompt, setting = _encode(model, request), runnable(request.setting)
+    model.feedback(setting)  # A mixer is checked and put on the device before any clock runs.
+    plain, recirculated = sides = [_Side(model, prompt.ids, request, each) for each in (None, setting)]
 
     def answers() -> Answers:
         return Answers(plain=plain.answer(), recirculated=recirculated.answer())
@@ -55,7 +57,7 @@ def compare(lab: Lab, request: Request) -> Job[Run]:
     exact_seconds = None
     if request.time_exact:
         once = request.model_copy(update={"prefill": "exact", "max_new_tokens": 1})
-        exact = _Side(model, prompt.ids, once, request.setting)
+        exact = _Side(model, prompt.ids, once, setting)
         reading = Meter("Reading the prompt again, with the exact prefill", len(prompt.ids) * model.stack.depth)
         while not exact.finished:
             yield reading.advance(exact.advance())
@@ -65,8 +67,7 @@ def compare(lab: Lab, request: Request) -> Job[Run]:
     roles: list[Role] = ["own" if position in prompt.own else "template" for position in range(1, len(prompt.ids))]
     roles += ["answer"] * len(plain.ids)
     bos = request.bos or ids[: len(model.text.bos)] == model.text.bos
-    use = TextUse(name="your prompt", tokens=len(ids), windows=1, window=len(ids), share=1, bos=bos)
-    scoring = score(lab, Windows([ids], [0], use), request.setting, request.prefill, roles)
+    scoring = score(lab, Windows.of([ids], [0], "your prompt", 1, bos), setting, request.prefill, roles)
     scored = yield from stage(scoring, "Scoring both sides", 0, 1)
     return Run(
         request=request.model_copy(update={"prompt": clean(request.prompt)}),
@@ -92,7 +93,7 @@ def _encode(model: Model, request: Request) -> Prompt:
 class _Side:
     """One side's generation, on a clock that runs only during its own steps."""
 
-    def __init__(self, model: Model, prompt: list[int], request: Request, setting: Recirculation | None) -> None:
+    def __init__(self, model: Model, prompt: list[int], request: Request, setting: Setting | None) -> None:
         self.model, self.text = model, TextStream(model.text, after=prompt)
         self.events = model.stream(
             prompt, setting, request.max_new_tokens, request.temperature, request.seed, request.prefill, model.stop_ids

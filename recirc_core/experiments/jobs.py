@@ -7,7 +7,7 @@ from recirc_core.engine import ENGINE_VERSION
 from recirc_core.engine.steps import Result, Steps, relay
 from recirc_core.models import hardware
 from recirc_core.models.model import Model
-from recirc_core.records import Answers, Provenance, Sweep
+from recirc_core.records import Answers, LossCurve, Provenance, Sweep
 from recirc_core.store import Store
 
 
@@ -15,7 +15,7 @@ from recirc_core.store import Store
 class Progress:
     label: str
     fraction: float | None = None
-    so_far: Answers | Sweep | None = None
+    so_far: Answers | Sweep | LossCurve | None = None
 
 
 Job = Generator[Progress, None, Result]
@@ -43,7 +43,7 @@ class Meter:
     label: str
     total: float
     done: float = 0
-    so_far: Answers | Sweep | None = None
+    so_far: Answers | Sweep | LossCurve | None = None
 
     def advance(self, work: float) -> Progress:
         self.done += work

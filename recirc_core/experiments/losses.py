@@ -11,22 +11,25 @@ from recirc_core.engine.steps import Steps
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Lab
 from recirc_core.experiments.temperature import TEMPERATURES
-from recirc_core.models.many import read_each, work
+from recirc_core.models.many import Outcome, read_each, work
+from recirc_core.models.model import Setting
+from recirc_core.models.trained import TrainedMixer
 from recirc_core.settings import Prefill, Recirculation
 
 LIKELIEST = 5
 
-# "losses" [temperatures, tokens], "likeliest" and "probabilities" [tokens, top], and the band's "rounds".
+# "losses" [temperatures, tokens], "likeliest" and "probabilities" [tokens, top], the band's "rounds",
+# and for a trained mixer the "strengths" [tokens] of the tokens that were read.
 Measured = dict[str, Tensor]
 
 
 def measure(
     lab: Lab,
     ids: list[int],
-    settings: Sequence[Recirculation | None],
+    settings: Sequence[Setting | None],
     prefill: Prefill,
     detailed: bool = False,
-    on_each: Callable[[Recirculation | None, Measured], None] = lambda setting, measured: None,
+    on_each: Callable[[Setting | None, Measured], None] = lambda setting, measured: None,
 ) -> Steps[list[Measured]]:
     """One result for each setting, None being the plain model. Each is cached as soon as it is known.
 
@@ -34,19 +37,23 @@ def measure(
     """
     model, stack = lab.model, lab.model.stack
     targets = model.tensor(ids)[0, 1:]
-    results: dict[Recirculation | None, Measured] = {}
+    results: dict[Setting | None, Measured] = {}
 
-    def key(setting: Recirculation | None) -> object:
-        way = setting and [astuple(setting), prefill]
+    def key(setting: Setting | None) -> object:
+        assert isinstance(setting, Recirculation | TrainedMixer | None)
+        way = setting and [astuple(setting) if isinstance(setting, Recirculation) else _identity(setting), prefill]
         return [ENGINE_VERSION, model.checkpoint.revision, model.dtype_name, stack.device.type, way, detailed, ids]
 
-    def read_out(setting: Recirculation | None, hidden: Tensor, rounds: Sequence[int]) -> Steps[None]:
+    def read_out(outcome: Outcome) -> Steps[None]:
+        setting = outcome.setting
         temperatures, top = (TEMPERATURES, LIKELIEST) if detailed else ((1.0,), 0)
-        predictions = yield from stack.readout.predict(hidden, targets, temperatures, top)
+        predictions = yield from stack.readout.predict(outcome.hidden, targets, temperatures, top)
         if not predictions.losses.isfinite().all():
             raise InputError(f"The model's numbers overflowed with {setting or 'no recirculation'}.")
         results[setting] = {name: tensor.cpu().contiguous() for name, tensor in vars(predictions).items()}
-        results[setting]["rounds"] = torch.tensor(rounds, dtype=torch.int32)
+        results[setting]["rounds"] = torch.tensor(outcome.rounds, dtype=torch.int32)
+        if outcome.strengths is not None:
+            results[setting]["strengths"] = outcome.strengths.cpu()
         lab.store.put(key(setting), results[setting])
         on_each(setting, results[setting])
 
@@ -58,3 +65,7 @@ def measure(
     if missing := [setting for setting in settings if setting not in results]:
         yield from read_each(model, ids[:-1], missing, prefill, read_out)
     return [results[setting] for setting in settings]
+
+
+def _identity(mixer: TrainedMixer) -> object:
+    return [mixer.source, mixer.destination, mixer.digest]

@@ -8,23 +8,29 @@ import numpy as np
 
 from recirc_core.experiments.jobs import Job, Lab, Meter
 from recirc_core.experiments.losses import Measured, measure
+from recirc_core.experiments.overlap import share_seen
 from recirc_core.experiments.temperature import temperature_control
 from recirc_core.experiments.windows import Windows
 from recirc_core.intervals import paired_change
 from recirc_core.models.many import work
+from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import Score, Token
-from recirc_core.settings import Prefill, Recirculation, check_layers
+from recirc_core.settings import Prefill, Recirculation
 
 DEFAULT_SCORE_TOKENS = 8192
 Role = Literal["own", "template", "answer"]
 
 
 def score(
-    lab: Lab, windows: Windows, setting: Recirculation, prefill: Prefill = "auto", roles: Sequence[Role] | None = None
+    lab: Lab,
+    windows: Windows,
+    setting: Recirculation | TrainedMixer,
+    prefill: Prefill = "auto",
+    roles: Sequence[Role] | None = None,
 ) -> Job[Score]:
     """`roles` says whose each scored token is. Only the user's own count, and by default all are theirs."""
     depth, codec = lab.model.stack.depth, lab.model.text
-    check_layers(setting, depth)
+    lab.model.feedback(setting)  # The cache must not answer for a setting that this model would refuse.
     documents = windows.token_documents()
     roles = roles or ["own"] * len(documents)
     meter = Meter("Scoring both sides", len(documents) * work(depth, [None, setting]))
@@ -46,7 +52,11 @@ def score(
         rivals = zip(likeliest(plain), likeliest(recirculated), strict=True)
         opening, *pieces = codec.pieces(ids)
         before = ["" if ids[:1] == codec.bos else opening] + [""] * (len(pieces) - 1)
-        for text, unscored, loss, rival in zip(pieces, before, losses, rivals, strict=True):
+        # The last token is only predicted, so it is never mixed.
+        strengths = (
+            [*recirculated["strengths"][1:].tolist(), None] if "strengths" in recirculated else [None] * len(pieces)
+        )
+        for text, unscored, loss, rival, strength in zip(pieces, before, losses, rivals, strengths, strict=True):
             tokens.append(
                 Token(
                     text=text,
@@ -56,6 +66,7 @@ def score(
                     recirculated=loss[1],
                     plain_likeliest=rival[0],
                     recirculated_likeliest=rival[1],
+                    strength=strength,
                 )
             )
 
@@ -72,4 +83,5 @@ def score(
         temperature=temperature_control(plain_losses, losses_after, documents[own]),
         rounds=[recirculated["rounds"].tolist() for _, recirculated in measured],
         tokens=tokens,
+        overlap=share_seen(setting.seen, windows.ids) if isinstance(setting, TrainedMixer) else 0,
     )

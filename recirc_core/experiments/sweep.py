@@ -11,6 +11,7 @@ from recirc_core.experiments.losses import Measured, measure
 from recirc_core.experiments.windows import Windows
 from recirc_core.intervals import Losses, paired_change
 from recirc_core.models.many import batches, work
+from recirc_core.models.model import Setting
 from recirc_core.records import Cell, Sweep
 from recirc_core.settings import Prefill, Recirculation, check_layers
 
@@ -39,11 +40,9 @@ def sweep(
         (measured,) = yield from meter.track(measure(lab, ids, [None], prefill))
         plain.append(measured["losses"][0].numpy())
 
-    def record(
-        unfinished: dict[Recirculation, list[Losses]], setting: Recirculation | None, measured: Measured
-    ) -> None:
+    def record(unfinished: dict[Recirculation, list[Losses]], setting: Setting | None, measured: Measured) -> None:
         nonlocal result
-        assert setting is not None
+        assert isinstance(setting, Recirculation)
         unfinished[setting].append(measured["losses"][0].numpy())
         read = len(unfinished[setting])
         change = paired_change(

@@ -24,6 +24,12 @@ class Windows:
     documents: list[int]  # the number of each window's document
     use: TextUse
 
+    @classmethod
+    def of(cls, ids: list[list[int]], documents: list[int], name: str, share: float, bos: bool) -> "Windows":
+        sizes = [len(window) for window in ids]
+        use = TextUse(name=name, tokens=sum(sizes), windows=len(ids), window=max(sizes), share=share, bos=bos)
+        return cls(ids, documents, use)
+
     def token_documents(self, windows: int | None = None) -> NDArray[np.integer]:
         """The document of each scored token, in the first so many windows."""
         return np.repeat(self.documents[:windows], [len(ids) - 1 for ids in self.ids[:windows]])
@@ -58,8 +64,7 @@ def cut(
     if not windows:
         raise InputError("The text is too short to score: it needs at least two tokens.")
     share = min(1, characters / sum(map(len, corpus.documents))) if queue and left < 2 else 1
-    use = TextUse(name=corpus.name, tokens=max_tokens - left, windows=len(windows), window=window, share=share, bos=bos)
-    return Windows(windows, documents, use)
+    return Windows.of(windows, documents, corpus.name, share, bos)
 
 
 def _bodies(model: Model, text: str, size: int, most_tokens: int) -> Iterator[list[int]]:

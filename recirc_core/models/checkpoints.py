@@ -4,10 +4,13 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import torch
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HFValidationError, RepositoryNotFoundError
+from safetensors import safe_open
 from transformers import PreTrainedConfig
 
 from recirc_core.errors import InputError, ModelUnavailable
@@ -22,6 +25,17 @@ class Checkpoint:
     name: str
     folder: Path
     revision: str  # the Hub's commit, or a fingerprint of the folder
+
+    @cached_property
+    def digest(self) -> str:
+        """Names the weights by a sample of each, so it is the same for any copy of them, in either dtype."""
+        samples = {}
+        for path in self.folder.glob("model*.safetensors"):
+            with safe_open(path, "pt") as file:
+                for name in file.keys():  # noqa: SIM118 (it is no dictionary)
+                    if (weight := file.get_slice(name)).get_shape():
+                        samples[name] = weight[:1].to(torch.bfloat16).flatten().view(torch.int16).tolist()
+        return hashlib.sha256(json.dumps(samples, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def read_config(name: str) -> PreTrainedConfig:

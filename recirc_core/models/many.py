@@ -1,7 +1,7 @@
 """Several settings on one text. They share the plain pass and the blocks below them, and go in batches."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from recirc_core.engine.batch import exact_bands, plain_outputs
 from recirc_core.engine.prefill import paired_pass, recirculate
 from recirc_core.engine.steps import Steps, uncounted
 from recirc_core.models import hardware
-from recirc_core.models.model import Model
+from recirc_core.models.model import Model, Setting
 from recirc_core.settings import Prefill, Recirculation, whole_number
 
 # From about this many settings, one exact pass for all of them is quicker than rounds for each.
@@ -18,13 +18,21 @@ FEWEST_TO_BATCH = 6
 # On a CPU the first batch is small, so that a heatmap soon shows something. Beyond the largest, none is faster.
 FIRST_CPU_BATCH, LARGEST_CPU_BATCH = 12, 40
 
-# Given a setting (None for the plain model), its last-block states [tokens, width] and its rounds.
-ReadOut = Callable[[Recirculation | None, Tensor, Sequence[int]], Steps[None]]
+
+@dataclass(frozen=True)
+class Outcome:
+    setting: Setting | None  # None is the plain model
+    hidden: Tensor  # [tokens, width], out of the last block
+    rounds: Sequence[int] = ()
+    strengths: Tensor | None = None  # [tokens], where a trained mixer chose them
+
+
+ReadOut = Callable[[Outcome], Steps[None]]
 
 
 @torch.inference_mode()
 def read_each(
-    model: Model, ids: Sequence[int], settings: Sequence[Recirculation | None], prefill: Prefill, read_out: ReadOut
+    model: Model, ids: Sequence[int], settings: Sequence[Setting | None], prefill: Prefill, read_out: ReadOut
 ) -> Steps[None]:
     stack, schedule, plain = model.stack, model.schedule(prefill), None in settings
     feedbacks = {setting: feedback for setting in settings if setting and (feedback := model.feedback(setting))}
@@ -32,22 +40,27 @@ def read_each(
     shared = plain_outputs(stack, model.tensor(ids), layers)
     outputs = yield from (shared if plain else uncounted(shared))
     if plain:
-        yield from read_out(None, outputs[stack.depth - 1][0], ())
+        yield from read_out(Outcome(None, outputs[stack.depth - 1][0]))
 
-    if len(feedbacks) < (FEWEST_TO_BATCH if schedule else 2):
-        for setting, feedback in feedbacks.items():
-            reading = yield from recirculate(stack, outputs[feedback.destination], feedback, schedule, len(ids), None)
-            yield from read_out(setting, reading.hidden[0], reading.rounds)
+    fixed = [setting for setting in feedbacks if isinstance(setting, Recirculation)]
+    batched = fixed if len(fixed) >= (FEWEST_TO_BATCH if schedule else 2) else []
+    for each, feedback in feedbacks.items():
+        if each not in batched:
+            z_d, strengths = outputs[feedback.destination], None
+            reading = yield from recirculate(stack, z_d, feedback, schedule, len(ids), None)
+            if each not in fixed and reading.z_s is not None:
+                strengths = feedback.mix.strengths(z_d, reading.z_s, torch.arange(len(ids), device=stack.device))[0]
+            yield from read_out(Outcome(each, reading.hidden[0], reading.rounds, strengths))
+    if not batched:
         return
-    z_d = torch.cat([outputs[setting.destination] for setting in feedbacks])
-    bands = [feedback.band for feedback in feedbacks.values()]
-    band = yield from exact_bands(stack, bands, model.mixer(list(feedbacks)), z_d)
-    for setting, second, first in zip(feedbacks, band.second, band.first, strict=True):
+    z_d = torch.cat([outputs[setting.destination] for setting in batched])
+    band = yield from exact_bands(stack, [feedbacks[setting].band for setting in batched], model.mixer(batched), z_d)
+    for setting, second, first in zip(batched, band.second, band.first, strict=True):
         _, hidden = yield from paired_pass(stack, range(setting.source + 1, stack.depth), second[None], first[None])
-        yield from read_out(setting, hidden[0], ())
+        yield from read_out(Outcome(setting, hidden[0]))
 
 
-def work(depth: int, settings: Sequence[Recirculation | None]) -> int:
+def work(depth: int, settings: Sequence[Setting | None]) -> int:
     """The work that `read_each` reports for each token."""
     return sum(depth if setting is None else depth - 1 - setting.destination for setting in settings)
 

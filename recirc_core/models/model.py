@@ -1,9 +1,12 @@
 """A loaded model: it checks a request and hands it to the engine."""
 
+import copy
+import warnings
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, Protocol, get_args, runtime_checkable
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -12,8 +15,8 @@ from recirc_core.engine.attention import Cache
 from recirc_core.engine.band import Schedule
 from recirc_core.engine.decoding import Decoder, Sampler
 from recirc_core.engine.graphs import GraphPool
-from recirc_core.engine.mixing import Feedback, FixedMixer
-from recirc_core.engine.prefill import default_schedule, read, slots_needed
+from recirc_core.engine.mixing import Feedback, FixedMixer, Mixer
+from recirc_core.engine.prefill import STRONGEST_PARALLEL, default_schedule, read, slots_needed
 from recirc_core.engine.stack import Stack
 from recirc_core.engine.steps import Steps, finish
 from recirc_core.errors import InputError
@@ -40,6 +43,21 @@ class DecoderReady:
 Event = int | Prefilled | Chosen | DecoderReady
 
 
+@runtime_checkable
+class Trained(Protocol):
+    """A trained mixer, as far as a model needs to know it. Its class needs pydantic, which `load` does not."""
+
+    @property
+    def source(self) -> int: ...
+    @property
+    def destination(self) -> int: ...
+    def network_for(self, checkpoint: Checkpoint) -> Mixer: ...
+    def length_warning(self, tokens: int) -> str | None: ...
+
+
+Setting = Recirculation | Trained
+
+
 class Model:
     """Made by `load`. Its public interface is `token_losses` and `generate`; the rest serves this package."""
 
@@ -48,14 +66,16 @@ class Model:
         self.config = config.get_text_config()
         self.context: int = self.config.max_position_embeddings
         self.graphs = GraphPool.for_stack(stack)
+        self._on_device: WeakKeyDictionary[Mixer, Mixer] = WeakKeyDictionary()
         self._declared_stops = [
             getattr(each, "eos_token_id", None) for each in (generation_config, config, self.config)
         ]
 
     @torch.no_grad()
-    def token_losses(self, ids: Sequence[int], setting: Recirculation | None, prefill: Prefill = "auto") -> Tensor:
+    def token_losses(self, ids: Sequence[int], setting: Setting | None, prefill: Prefill = "auto") -> Tensor:
         """The loss of each token after the first, in nats. `setting=None` is the plain model."""
         tokens, feedback, schedule = self.tensor(ids), self.feedback(setting), self.schedule(prefill)
+        _warn_of_length(setting, tokens.shape[1])
         if tokens.shape[1] == 1:
             return torch.empty(0)
         return finish(self.scoring(tokens, feedback, schedule)).to("cpu", copy=True)
@@ -63,7 +83,7 @@ class Model:
     def generate(
         self,
         ids: Sequence[int],
-        setting: Recirculation | None,
+        setting: Setting | None,
         max_new_tokens: int = 64,
         temperature: float = 0.0,
         seed: int = 0,
@@ -71,7 +91,9 @@ class Model:
     ) -> list[int]:
         """The new ids, without a stop token. One seed draws the same random numbers under every setting."""
         events = self.stream(ids, setting, max_new_tokens, temperature, seed, prefill, self.stop_ids)
-        return [event.token for event in events if isinstance(event, Chosen) and event.token not in self.stop_ids]
+        new = [event.token for event in events if isinstance(event, Chosen) and event.token not in self.stop_ids]
+        _warn_of_length(setting, len(ids) + len(new))
+        return new
 
     @torch.inference_mode()
     def scoring(self, tokens: Tensor, feedback: Feedback | None, schedule: Schedule | None) -> Steps[Tensor]:
@@ -82,7 +104,7 @@ class Model:
     def stream(
         self,
         ids: Sequence[int],
-        setting: Recirculation | None,
+        setting: Setting | None,
         max_new_tokens: int,
         temperature: float,
         seed: int,
@@ -143,11 +165,16 @@ class Model:
             )
         return torch.tensor([checked], device=self.stack.device)
 
-    def feedback(self, setting: Recirculation | None) -> Feedback | None:
+    def feedback(self, setting: Setting | None) -> Feedback | None:
         if setting is None:
             return None
+        if isinstance(setting, Trained):
+            network = self._placed(setting.network_for(self.checkpoint))
+            check_layers(setting, self.stack.depth)
+            # Its strength differs from token to token, so rounds stop by the strictest rule that they have.
+            return Feedback(setting.source, setting.destination, network, STRONGEST_PARALLEL)
         if not isinstance(setting, Recirculation):
-            raise InputError(f"The setting must be a Recirculation or None, not {type(setting).__name__}.")
+            raise InputError(f"The setting must be a Recirculation, a mixer or None, not {type(setting).__name__}.")
         check_layers(setting, self.stack.depth)
         total = 1 if setting.beta == "convex" else min(setting.alpha + setting.beta, 1)
         strength = setting.alpha / total if total else 1
@@ -160,3 +187,15 @@ class Model:
         if prefill not in get_args(Prefill):
             raise InputError(f'The prefill must be "auto" or "exact", not {prefill!r}.')
         return default_schedule(self.stack) if prefill == "auto" else None
+
+    def _placed(self, network: Mixer) -> Mixer:
+        if self.stack.device.type == "cpu":
+            return network
+        if network not in self._on_device:
+            self._on_device[network] = copy.deepcopy(network).to(self.stack.device)
+        return self._on_device[network]
+
+
+def _warn_of_length(setting: Setting | None, tokens: int) -> None:
+    if isinstance(setting, Trained) and (warning := setting.length_warning(tokens)):
+        warnings.warn(warning, stacklevel=3)

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.models.checkpoints import has_chat_template, read_config
+from recirc_core.models.trained import TrainedMixer
 from recirc_core.presets import preset_for
 from recirc_core.records import NamedSetting, Run, Sweep
+from recirc_core.serving.mixers import owners_mixers, suits
 
 FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_MODELS = ("google/gemma-3-1b-pt", "google/gemma-3-1b-it", FALLBACK, "HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -23,6 +25,7 @@ class Card:
     example: Run | None
     heatmap: Sweep | None
     lacks_heatmap: bool
+    mixers: list[TrainedMixer] = field(default_factory=list)
 
 
 def card_for(name: str) -> Card:
@@ -35,7 +38,8 @@ def card_for(name: str) -> Card:
 class Offer:
     def __init__(self, names: Sequence[str], default: Card, notice: str = "") -> None:
         self.names, self.default, self.notice = list(dict.fromkeys(names)), default, notice
-        self._cards = {default.name: default}
+        self._mixers = owners_mixers()
+        self._cards = {default.name: self._with_mixers(default)}
 
     @classmethod
     def from_owner(cls, names: Sequence[str]) -> "Offer":
@@ -52,4 +56,14 @@ class Offer:
         if name not in self.names:
             raise InputError(f"The model {str(name)[:100]!r} is not offered here. Choose from {', '.join(self.names)}.")
         assert isinstance(name, str)
-        return self._cards.get(name) or self._cards.setdefault(name, card_for(name))
+        return self._cards.get(name) or self._cards.setdefault(name, self._with_mixers(card_for(name)))
+
+    def mixer(self, model: str, digest: str) -> TrainedMixer:
+        for mixer in self.card(model).mixers:
+            if mixer.digest == digest:
+                return mixer
+        raise InputError("A link can name only a mixer that the owner offers. Pass on your own as its zip file.")
+
+    def _with_mixers(self, card: Card) -> Card:
+        card.mixers = [mixer for mixer in self._mixers if suits(mixer, card.name)]
+        return card

@@ -4,7 +4,7 @@ import logging
 
 from recirc_core.engine.steps import relay
 from recirc_core.errors import InputError
-from recirc_core.examples import examples
+from recirc_core.examples import opening_request
 from recirc_core.experiments.compare import compare
 from recirc_core.experiments.jobs import Job, Lab, Progress
 from recirc_core.experiments.sweep import sweep
@@ -28,7 +28,7 @@ def prepare(lab: Lab, card: Card) -> Job[None]:
         return progress
 
     if card.example is None:
-        card.example = yield from compare(lab, examples()[0].request(card.chats, setting, card.layers))
+        card.example = yield from compare(lab, opening_request(card.chats, setting))
         _keep(card)
     if card.lacks_heatmap:
         windows = cut(lab.model, passages("tuning"), QUICK_MAP_TOKENS, spread=True)

@@ -8,7 +8,6 @@ from recirc_core.errors import InputError
 from recirc_core.examples import Example, examples, harmful_setting
 from recirc_core.experiments.compare import MAX_PROMPT_CHARACTERS, MAX_PROMPT_TOKENS, check_request, compare
 from recirc_core.records import Answers
-from recirc_core.settings import Recirculation
 from recirc_core.ui import views
 from recirc_core.ui.controls import Controls
 from recirc_core.ui.map_panel import MapPanel
@@ -33,6 +32,7 @@ class CompareTab:
                 start, chips = self._lay_out_request()
         self.result = ResultPanel(controls.offer, jobs.visit)
 
+        controls.picker.wire(self.status)
         inputs, outputs = controls.of_request, self.result.outputs
         for trigger in (start.click, controls.prompt.submit):
             jobs.on(trigger, self.compare, inputs, outputs, self.status)
@@ -43,9 +43,14 @@ class CompareTab:
         controls = self.controls
         with gr.Group():
             with gr.Row():
+                for choice in (controls.picker.method, controls.alpha):
+                    choice.render()
+            with gr.Row(elem_id="fixed-controls"):
                 for control in (controls.source, controls.destination, controls.preset):
                     control.render()
-            controls.alpha.render()
+            with gr.Row(elem_id="adaptive-controls"):
+                controls.picker.mixer.render()
+                controls.picker.upload.render()
         self.origin = html(views.render("page.origin", controls.offer.default.settings[0]), elem_id="origin")
         controls.prompt.render()
         with gr.Row(elem_id="examples"):
@@ -70,11 +75,11 @@ class CompareTab:
         controls, visit = self.controls, values[self.jobs.visit]
         card = controls.card(values)
         if example:
-            chosen = example.request(card.chats, self._setting_for_example(values), card.layers)
-            filled = controls.showing_setting(chosen.setting) | {
-                controls.prompt: chosen.prompt,
-                controls.time_exact: chosen.time_exact,
-            }
+            filled: Values = {controls.prompt: example.prompt(card.chats), controls.time_exact: example.is_long}
+            if example.harmful:
+                filled |= controls.showing_setting(harmful_setting(card.layers))
+            elif self._is_unfit_for_examples(values):
+                filled |= controls.showing_setting(card.settings[0].setting)
             values = values | filled
             yield filled
         request = controls.request(values)
@@ -89,11 +94,9 @@ class CompareTab:
         run = yield from self.jobs.run(values, card.name, lambda lab: compare(lab, request), show)
         yield {self.status: views.render("result.finished", run)} | self.result.showing(visit, run)
 
-    def _setting_for_example(self, values: Values) -> Recirculation:
-        """The visitor's setting, unless it is unusable or was left there by the example that does harm."""
-        card = self.controls.card(values)
+    def _is_unfit_for_examples(self, values: Values) -> bool:
+        """Whether the visitor's setting is unusable, or was left there by the example that does harm."""
         try:
-            setting = self.controls.setting(values)
+            return self.controls.setting(values) == harmful_setting(self.controls.card(values).layers)
         except InputError:
-            return card.settings[0].setting
-        return card.settings[0].setting if setting == harmful_setting(card.layers) else setting
+            return True

@@ -6,17 +6,21 @@ import gradio as gr
 
 from recirc_core.errors import InputError
 from recirc_core.experiments.compare import MAX_ANSWER_TOKENS
+from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import Request
 from recirc_core.serving.offer import Card, Offer
 from recirc_core.settings import MAX_TEMPERATURE, Recirculation, check_layers, parse_beta, real_number, whole_number
+from recirc_core.ui.mixer_picker import FIXED, MixerPicker
+from recirc_core.ui.visit import Visit
 from recirc_core.ui.widgets import Values
 
 OWN_SETTING = -1
 
 
 class Controls:
-    def __init__(self, offer: Offer, request: Request) -> None:
-        self.offer, setting = offer, request.setting
+    def __init__(self, offer: Offer, visit: gr.State, prompt: str) -> None:
+        self.offer, self.picker, setting = offer, MixerPicker(offer, visit), offer.default.settings[0].setting
+        request = Request(prompt=prompt, setting=setting)
         later: dict[str, Any] = {"render": False, "interactive": True}
         self.model = gr.Dropdown(
             offer.names, value=offer.default.name, label="Model", elem_id="model", filterable=False, **later
@@ -35,7 +39,18 @@ class Controls:
         self.destination = gr.Number(
             setting.destination, label="Destination", elem_id="destination", min_width=96, **later
         )
-        self.alpha = gr.Slider(0, 1, setting.alpha, step=0.01, label="Strength", elem_id="alpha", buttons=[], **later)
+        self.alpha = gr.Slider(
+            0,
+            1,
+            setting.alpha,
+            step=0.01,
+            label="Strength",
+            elem_id="alpha",
+            buttons=[],
+            scale=3,
+            min_width=220,
+            **later,
+        )
         self.prompt = gr.Textbox(
             request.prompt, label="Prompt", lines=3, max_lines=5, elem_id="prompt", autoscroll=False, **later
         )
@@ -76,13 +91,17 @@ class Controls:
         self.time_exact = gr.Checkbox(request.time_exact, label="Also time the exact prefill", **later)
 
         self.of_setting = [self.source, self.destination, self.alpha, self.beta, self.ramp]
-        self.of_measuring = [self.model, *self.of_setting, self.prefill, self.bos]
+        self.showing_outputs = [*self.of_setting, self.picker.method]
+        self.of_measuring = [self.model, *self.of_setting, *self.picker.inputs, self.prefill, self.bos]
         self.of_request = [*self.of_measuring, self.prompt, self.length, self.temperature, self.seed, self.time_exact]
 
     def card(self, values: Values) -> Card:
         return self.offer.card(values[self.model])
 
-    def setting(self, values: Values) -> Recirculation:
+    def setting(self, values: Values) -> Recirculation | TrainedMixer:
+        return self.picker.chosen(values) or self.fixed(values)
+
+    def fixed(self, values: Values) -> Recirculation:
         source, destination = (
             _whole("source layer", values[self.source]),
             _whole("destination layer", values[self.destination]),
@@ -110,10 +129,14 @@ class Controls:
 
     def showing_setting(self, setting: Recirculation) -> Values:
         shown = (setting.source, setting.destination, setting.alpha, _beta_text(setting), setting.ramp)
-        return dict(zip(self.of_setting, shown, strict=True))
+        return dict(zip(self.of_setting, shown, strict=True)) | {self.picker.method: FIXED}
 
-    def showing_request(self, request: Request) -> Values:
-        return self.showing_setting(request.setting) | {
+    def showing_request(self, visit: Visit, request: Request) -> Values:
+        setting = request.setting
+        shown = (
+            self.showing_setting(setting) if isinstance(setting, Recirculation) else self.picker.showing(visit, setting)
+        )
+        return shown | {
             self.prompt: request.prompt,
             self.length: request.max_new_tokens,
             self.temperature: request.temperature,

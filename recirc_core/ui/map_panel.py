@@ -1,5 +1,7 @@
 """The heatmap: picking a pair on it, and measuring it."""
 
+from typing import Any
+
 import gradio as gr
 
 from recirc_core import tables, wording
@@ -12,12 +14,13 @@ from recirc_core.serving.offer import Card
 from recirc_core.serving.preparation import QUICK_MAP_TOKENS
 from recirc_core.ui import plots
 from recirc_core.ui.controls import Controls
+from recirc_core.ui.mixer_picker import FIXED
 from recirc_core.ui.text_tab import OwnText, budget_picker
 from recirc_core.ui.views import render
 from recirc_core.ui.visit import Jobs, Updates, Visit
 from recirc_core.ui.widgets import Values, chart, download, drawing, html
 
-MARK_PAIR = "(source, destination) => recirc.markPair(source, destination)"
+MARK_PAIR = f"(source, destination, method) => recirc.markPair(method === '{FIXED}' ? source : null, destination)"
 
 
 class MapPanel:
@@ -41,8 +44,10 @@ class MapPanel:
 
         # These two stay in the browser, so that a click is answered at once however busy the server is.
         pair = [controls.source, controls.destination]
-        self.chart.select(None, None, pair, js="() => [recirc.clicked.y, recirc.clicked.x]")
-        gr.on([box.change for box in pair], None, pair, js=MARK_PAIR)
+        clicked = f"() => [recirc.clicked.y, recirc.clicked.x, '{FIXED}']"
+        self.chart.select(None, None, [*pair, controls.picker.method], js=clicked)
+        self.marking: list[Any] = [*pair, controls.picker.method]
+        gr.on([control.change for control in self.marking], None, self.marking, js=MARK_PAIR)
         inputs = [*controls.of_measuring, *own.inputs, self.text, self.budget]
         jobs.on(self.measure_button.click, self.measure, inputs, self.outputs, self.status)
 

@@ -11,10 +11,11 @@ from recirc_core.examples import examples
 from recirc_core.experiments.compare import check_request
 from recirc_core.files import read_record
 from recirc_core.links import from_link
-from recirc_core.records import Run
+from recirc_core.records import MixerCard, Run
+from recirc_core.serving.mixers import training_allowed
 from recirc_core.serving.offer import Card
 from recirc_core.serving.service import Service
-from recirc_core.ui import runs_tab, text_tab, views
+from recirc_core.ui import runs_tab, text_tab, train_tab, views
 from recirc_core.ui.api import add_endpoints
 from recirc_core.ui.compare_tab import CompareTab
 from recirc_core.ui.controls import OWN_SETTING, Controls, preset_choices
@@ -38,9 +39,7 @@ class Page:
             add_endpoints(service)
 
     def _lay_out(self, card: Card) -> None:
-        self.controls = controls = Controls(
-            self.service.offer, examples()[0].request(card.chats, card.settings[0].setting, card.layers)
-        )
+        self.controls = controls = Controls(self.service.offer, self.visit, examples()[0].prompt(card.chats))
         jobs, own = Jobs(self.service, self.visit), text_tab.OwnText()
         with gr.Row(elem_id="masthead"):
             self.masthead = html(self._masthead(card), scale=4, min_width=300, elem_id="model-status")
@@ -53,14 +52,19 @@ class Page:
                 self.text = text_tab.TextTab(jobs, controls, own)
             with gr.Tab("Find a setting"):
                 self.search = SearchTab(jobs, controls, own, self.compare.map)
+            with gr.Tab(train_tab.TITLE):
+                self.train = train_tab.TrainTab(jobs, controls, own) if training_allowed() else None
+                if self.train is None:
+                    html(views.render("mixer.training_off"))
             with gr.Tab(runs_tab.TITLE):
                 self.runs = runs_tab.RunsTab(jobs, controls, self.compare.result)
         self.timer = gr.Timer(1)
 
     def _wire(self) -> None:
         controls, compare = self.controls, self.compare
-        self.reminders = [tab.current_setting for tab in (self.text, self.search, self.runs)]
-        offers = [compare.map.measure_button, self.search.find_button, self.search.curve_button]
+        self.reminders = [tab.current_setting for tab in (self.text, self.runs)]
+        offers: list[Any] = [compare.map.measure_button, self.search.find_button, self.search.curve_button]
+        offers += [self.train.start] if self.train else []
         of_setting = [compare.diagram, compare.origin, controls.preset, *self.reminders, *offers]
         prepared = [self.masthead, self.timer, *compare.result.outputs, *compare.map.outputs]
         everything = list(
@@ -75,29 +79,33 @@ class Page:
                 ]
             )
         )
-        watched: list[Any] = [controls.model, *controls.of_setting, compare.map.budget, self.search.budget]
+        watched: list[Any] = [*controls.of_measuring, compare.map.budget, self.search.budget]
+        watched += self.train.options if self.train else []
+        followed = {self.visit, *watched}
 
         link = gr.Textbox(visible=False)
         opened = self.blocks.load(
             self.open, [self.visit, link], everything, js="() => [null, location.search + location.hash]", **INSTANT
         )
-        opened.then(None, [controls.source, controls.destination], js=MARK_PAIR)
-        opened.then(self.follow_setting, set(watched), of_setting, **INSTANT)
-        gr.on([control.change for control in watched], self.follow_setting, set(watched), of_setting, **INSTANT)
-        self.timer.tick(self.poll, {self.visit, *watched}, [*prepared, *offers], **INSTANT)
+        opened.then(None, compare.map.marking, js=MARK_PAIR)
+        opened.then(self.follow_setting, followed, of_setting, **INSTANT)
+        gr.on([control.change for control in watched], self.follow_setting, followed, of_setting, **INSTANT)
+        self.timer.tick(self.poll, followed, [*prepared, *offers], **INSTANT)
         controls.model.input(self.choose_model, {self.visit, controls.model, controls.prompt}, everything, **INSTANT)
-        controls.preset.input(self.choose_preset, [controls.model, controls.preset], controls.of_setting, **INSTANT)
+        controls.preset.input(
+            self.choose_preset, [controls.model, controls.preset], controls.showing_outputs, **INSTANT
+        )
         compare.result.open.upload(self.open_run, [self.visit, compare.result.open], everything, **INSTANT)
 
     def open(self, visit: Visit, address: str) -> Values:
         try:
-            if link := from_link(address or ""):
+            if link := from_link(address or "", self.service.offer.mixer):
                 card, request = self.service.offer.card(link[0]), link[1]
                 check_request(request, card.layers)
                 visit.owns_run = True
                 restored = views.notice("The link's model, setting and prompt are in place. Press Compare to run it.")
                 shown = self._switch(visit, card) | self.compare.result.showing(visit, None)
-                return shown | self.controls.showing_request(request) | {self.compare.status: restored}
+                return shown | self.controls.showing_request(visit, request) | {self.compare.status: restored}
         except InputError as error:
             return self._prepared(visit) | {self.compare.status: views.problem(f"The link was not opened. {error}")}
         self.service.shelf.ask_for(visit.model)
@@ -132,12 +140,14 @@ class Page:
             return {result.status: views.problem(str(error))}
         visit.owns_run = True
         visit.stop()
+        updates: Values = {}
         try:
             card = self.service.offer.card(run.score.provenance.model)
-            updates = {} if card.name == visit.model else self._switch(visit, card)
-            updates, outcome = updates | self.controls.showing_request(run.request), "Opened."
+            if card.name != visit.model:
+                updates = self._switch(visit, card) | self.controls.showing_setting(card.settings[0].setting)
+            updates, outcome = updates | self.controls.showing_request(visit, run.request), "Opened."
         except InputError as error:
-            updates, outcome = {}, f"The run is shown, but can't be repeated. {error}"
+            outcome = f"The run is shown, but can't be repeated. {error}"
         return updates | result.showing(visit, run, "Saved run") | {result.status: views.notice(outcome)}
 
     def follow_setting(self, values: Values) -> Values:
@@ -147,12 +157,13 @@ class Page:
         except InputError as error:
             return dict.fromkeys([compare.origin, *self.reminders], views.problem(str(error)))
         index = next((index for index, named in enumerate(card.settings) if named.setting == setting), OWN_SETTING)
+        origin = views.render("page.origin", None if index == OWN_SETTING else card.settings[index])
         return (
             self._offers(values)
             | dict.fromkeys(self.reminders, views.render("page.reminder", card.name, setting))
             | {
                 compare.diagram: views.render("diagram.stack", card.layers, setting),
-                compare.origin: views.render("page.origin", None if index == OWN_SETTING else card.settings[index]),
+                compare.origin: views.render("mixer.summary", setting) if isinstance(setting, MixerCard) else origin,
                 controls.preset: gr.update(choices=preset_choices(card), value=index),
             }
         )
@@ -162,7 +173,11 @@ class Page:
 
     def _offers(self, values: Values) -> Values:
         with suppress(InputError):
-            return self.compare.map.offer(values) | self.search.offer(values)
+            return (
+                self.compare.map.offer(values)
+                | self.search.offer(values)
+                | (self.train.offer(values) if self.train else {})
+            )
         return {}
 
     def _switch(self, visit: Visit, card: Card) -> Values:
@@ -173,6 +188,7 @@ class Page:
             self.compare.map.showing(visit, card, None)
             | self.compare.result.showing(visit, None)
             | self.search.cleared(visit)
+            | self.controls.picker.showing(visit, None)
         )
         return (
             cleared

@@ -1,6 +1,5 @@
-"""Plotly figures. They are transparent, and assets/scripts/chart.js gives their text the theme's colour."""
+"""The heatmap, the strength curve and the plot of token deltas."""
 
-import html
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +9,18 @@ import plotly.graph_objects as go
 from recirc_core import wording
 from recirc_core.records import Cell, NamedSetting, Score, Sweep
 from recirc_core.settings import describe_strength
+from recirc_core.ui.figures import (
+    BETTER,
+    LINE,
+    MARK,
+    NEUTRAL,
+    SMALLEST_PERCENT_SCALE,
+    WORSE,
+    blank_figure,
+    literal,
+    title,
+)
 
-# Blue against orange can be told apart with every common kind of colour blindness.
-BETTER, NEUTRAL, WORSE = "#1f6fd0", "#d9dbe0", "#d9620a"
-MARK, LINE = "#8a8f98", "rgba(128,134,145,0.3)"
-# Scales never zoom in further than this, so that a small effect looks small.
-SMALLEST_PERCENT_SCALE = 0.5
 FULL_COLOUR_NATS = 0.5
 
 
@@ -46,7 +51,7 @@ def heatmap(layers: int, measured: Sweep | None, settings: Sequence[NamedSetting
         return go.Scatter(x=x, y=y, name=name, mode="markers", marker=marker, hoverinfo="skip")
 
     outline = {"width": 1, "color": "black"}
-    figure = _figure(
+    figure = blank_figure(
         _outlines(layers),
         tiles(changes(True), name="beyond noise", coloraxis="coloraxis", xgap=1, ygap=1),
         tiles(changes(False), name="within noise", coloraxis="coloraxis", meta="shrink"),
@@ -105,7 +110,7 @@ def strength_curve(measured: Sweep) -> go.Figure:
     cells = sorted(measured.cells, key=lambda cell: cell.alpha)
     banded = [(0.0, (0.0, 0.0))] + [(cell.alpha, cell.interval_percent) for cell in cells if cell.interval_percent]
     edge = [(alpha, low) for alpha, (low, _) in banded] + [(alpha, high) for alpha, (_, high) in reversed(banded)]
-    figure = _figure(
+    figure = blank_figure(
         go.Scatter(
             x=[alpha for alpha, _ in edge],
             y=[change for _, change in edge],
@@ -146,13 +151,13 @@ def strength_curve(measured: Sweep) -> go.Figure:
 
 def token_deltas(score: Score) -> go.Figure:
     shown = {position: token for position, token in enumerate(score.tokens, 1) if token.role != "template"}
-    figure = _figure(
+    figure = blank_figure(
         go.Bar(
             x=list(shown),
             y=[round(token.delta, 4) for token in shown.values()],
             marker={"color": [BETTER if token.delta < 0 else WORSE for token in shown.values()], "line_width": 0},
             hoverinfo="text",
-            hovertext=[f"“{_literal(token.text)}” {token.delta:+.3f} nats" for token in shown.values()],
+            hovertext=[f"“{literal(token.text)}” {token.delta:+.3f} nats" for token in shown.values()],
         )
     )
     if answer := [position for position, token in shown.items() if token.role == "answer"]:
@@ -170,36 +175,12 @@ def token_deltas(score: Score) -> go.Figure:
     )
 
 
-def _figure(*traces: Any) -> go.Figure:
-    axis = {
-        "fixedrange": True,
-        "automargin": True,
-        "zeroline": False,
-        "gridcolor": LINE,
-        "zerolinecolor": MARK,
-        "title_standoff": 6,
-    }
-    clear = "rgba(0,0,0,0)"
-    return go.Figure(traces).update_layout(
-        template="none",
-        paper_bgcolor=clear,
-        plot_bgcolor=clear,
-        margin={"l": 44, "r": 8, "t": 46, "b": 40},
-        xaxis=axis,
-        yaxis=axis,
-        hovermode="closest",
-        hoverlabel={"bgcolor": "#22262e", "font_color": "white", "bordercolor": MARK},
-        legend={"bgcolor": clear, "font_size": 11},
-    )
-
-
 def _title(subject: str, measured: Sweep | None) -> dict[str, Any]:
     detail = "Nothing measured yet. You can still pick any cell."
     if measured and measured.cells:
         name = measured.text.name if len(measured.text.name) <= 60 else measured.text.name[:59] + "…"
-        detail = f"{measured.text.tokens:,} tokens of {_literal(name)}{'' if measured.text.bos else ', no BOS'}"
-    text = f"<b>{subject}</b><br><span style='font-size:11px'>{detail}</span>"
-    return {"text": text, "font_size": 14, "x": 0.01, "y": 1, "yanchor": "top", "pad_t": 16}
+        detail = f"{measured.text.tokens:,} tokens of {literal(name)}{'' if measured.text.bos else ', no BOS'}"
+    return title(subject, detail)
 
 
 def _outlines(layers: int) -> go.Scatter:
@@ -219,8 +200,3 @@ def _describe(cell: Cell) -> str:
     early = f"<br>approximate: stopped after {cell.tokens} tokens" if cell.approximate else ""
     noise = "beyond noise" if cell.beyond_noise else "within noise"
     return f"{wording.percent(cell.change_percent)}, {noise}<br>95% interval: {wording.interval(cell)}{early}"
-
-
-def _literal(text: str) -> str:
-    """Plotly reads labels as HTML."""
-    return html.escape(text, quote=False).replace("\n", "↵")

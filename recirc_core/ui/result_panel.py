@@ -1,11 +1,13 @@
 """A run on the page: the two answers, the tokens, the timing, and the ways to take it away."""
 
+from functools import partial
+
 import gradio as gr
 
 from recirc_core import tables
 from recirc_core.errors import InputError
 from recirc_core.links import to_link
-from recirc_core.records import Answers, Run
+from recirc_core.records import Answers, MixerCard, Run
 from recirc_core.serving.offer import Offer
 from recirc_core.ui.report import report
 from recirc_core.ui.score_panel import ScorePanel
@@ -43,7 +45,7 @@ class ResultPanel:
             download("Report (HTML)", as_report, visit, self.status)
             self.open = gr.UploadButton("Open a saved run", size="md", min_width=130, elem_id="open-run")
         self.link = html(elem_id="link", js_on_load=script("link"))
-        get_link.click(_link, visit, self.link, **INSTANT)
+        get_link.click(partial(_link, offer), visit, self.link, **INSTANT)
 
     def showing(self, visit: Visit, run: Run | None, stored: str = "") -> Values:
         """`stored` says where a run that is not fresh comes from."""
@@ -73,9 +75,11 @@ def shown_run(visit: Visit) -> Run:
     return visit.run
 
 
-def _link(visit: Visit) -> str:
+def _link(offer: Offer, visit: Visit) -> str:
     try:
         run = shown_run(visit)
+        if isinstance(setting := run.request.setting, MixerCard):
+            offer.mixer(run.score.provenance.model, setting.digest)
     except InputError as error:
         return problem(str(error))
     return render("result.link", to_link(run.score.provenance.model, run.request))

@@ -62,7 +62,7 @@ class RunsTab:
         if values[self.file]:
             path = Path(values[self.file])
             documents = texts.from_files([path]).documents
-            prompts += _lines(documents[0]) if path.suffix.lower() in (".txt", ".md") else documents
+            prompts += _lines(documents[0]) if path.suffix.lower() in texts.PROSE else documents
         if not prompts:
             raise InputError("The list is empty. Write one prompt on each line.")
         _check_room(visit, len(prompts))

@@ -18,7 +18,8 @@ class ScorePanel:
             self.tokens = html(elem_id=name, js_on_load=script("tokens"), scale=3, min_width=300)
             self.rivals = html(elem_id=f"{name}-rivals", scale=2, min_width=300)
         self.plot = chart(elem_id=f"{name}-plot")
-        self.outputs = [self.summary, self.tokens, self.rivals, self.plot]
+        self.strengths = html(elem_id=f"{name}-strengths")
+        self.outputs = [self.summary, self.tokens, self.rivals, self.plot, self.strengths]
 
         def inspect(state: Visit, event: gr.EventData) -> str:
             score, index = current(state), event.index
@@ -35,4 +36,5 @@ class ScorePanel:
             self.tokens: render("score.tokens", score),
             self.rivals: render("score.rivals", None),
             self.plot: drawing(plots.token_deltas(score)),
+            self.strengths: render("mixer.strengths", score),
         }

@@ -22,7 +22,6 @@ CURVE_TOKENS = 1024
 class SearchTab:
     def __init__(self, jobs: Jobs, controls: Controls, own: OwnText, heatmap: MapPanel) -> None:
         self.jobs, self.controls, self.own, self.heatmap = jobs, controls, own, heatmap
-        self.current_setting = html()
         with gr.Row():
             self.text = own.chooser()
             self.budget = budget_picker(
@@ -49,8 +48,8 @@ class SearchTab:
         inputs = [*controls.of_measuring, *own.inputs, self.text, self.budget]
         jobs.on(self.find_button.click, self.find, inputs, [*self.outputs, *heatmap.outputs], self.verdict)
         jobs.on(self.curve_button.click, self.draw_curve, inputs, [self.curve], self.curve_status)
-        self.use_button.click(self.use_found, jobs.visit, controls.of_setting, **INSTANT)
-        self.curve.select(self.use_point, jobs.visit, controls.of_setting, **INSTANT)
+        self.use_button.click(self.use_found, jobs.visit, controls.showing_outputs, **INSTANT)
+        self.curve.select(self.use_point, jobs.visit, controls.showing_outputs, **INSTANT)
 
     def cleared(self, visit: Visit) -> Values:
         visit.found = None
@@ -61,7 +60,7 @@ class SearchTab:
         } | self._showing_curve(visit, None)
 
     def offer(self, values: Values) -> Values:
-        card, setting = self.controls.card(values), self.controls.setting(values)
+        card, setting = self.controls.card(values), self.controls.fixed(values)
         search = curve = ""
         if pace := self.jobs.service.pace(card.name):
             search = f" (about {wording.duration(Plan(setting, values[self.budget]).seconds(pace, card.layers))})"
@@ -95,7 +94,7 @@ class SearchTab:
 
     def draw_curve(self, values: Values) -> Updates:
         controls, visit = self.controls, values[self.jobs.visit]
-        strengths, corpus = every_strength(controls.setting(values)), self.own.corpus(values, values[self.text])
+        strengths, corpus = every_strength(controls.fixed(values)), self.own.corpus(values, values[self.text])
         measured = yield from self.jobs.run(
             values,
             values[controls.model],

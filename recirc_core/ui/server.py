@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import FileResponse
 from starlette.routing import Route
 
+from recirc_core.adaptive.storage import MAX_MIXER_BYTES
 from recirc_core.errors import InputError
 from recirc_core.locations import bundled
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
-from recirc_core.texts import MAX_FILE_BYTES
 from recirc_core.ui.page import Page
 from recirc_core.ui.widgets import PLOTLY_ROUTE, script
 
@@ -52,7 +52,7 @@ def launch(models: Sequence[str], port: int | None) -> None:
             head=f"<script>{script('page')}</script>",
             favicon_path=bundled("assets") / "icon.svg",
             app_kwargs={"routes": [Route(f"/{PLOTLY_ROUTE}", _plotly)]},
-            max_file_size=MAX_FILE_BYTES,
+            max_file_size=MAX_MIXER_BYTES,
             footer_links=["api", "settings"],
             run_history=False,
             ssr_mode=False,

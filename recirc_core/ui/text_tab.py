@@ -1,11 +1,13 @@
-"""The visitor's own text: scored here, and offered to the heatmap and the search."""
+"""The visitor's own text: scored here, and offered to the other tabs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
 from recirc_core import tables, texts
+from recirc_core.adaptive.material import Material, read_material
 from recirc_core.errors import InputError
 from recirc_core.experiments.score import score
 from recirc_core.experiments.windows import DEFAULT_WINDOW, cut
@@ -32,22 +34,30 @@ class OwnText:
         self.inputs = [self.pasted, self.files, self.column]
 
     @staticmethod
-    def chooser() -> gr.Radio:
-        return gr.Radio([BUNDLED, TITLE], value=BUNDLED, label="Measure on", info=f"Give yours on the tab “{TITLE}”.")
+    def chooser(label: str = "Measure on") -> gr.Radio:
+        return gr.Radio([BUNDLED, TITLE], value=BUNDLED, label=label, info=f"Give yours on the tab “{TITLE}”.")
 
     def corpus(self, values: Values, choice: str = TITLE) -> texts.Corpus:
         if choice == BUNDLED:
             return texts.passages("tuning")
-        parts = [texts.from_pasted(values[self.pasted])] if (values[self.pasted] or "").strip() else []
-        if values[self.files]:
-            parts.append(
-                texts.from_files([Path(path) for path in values[self.files]], (values[self.column] or "").strip())
-            )
-        if not parts:
+        pasted, paths, column = self._given(values)
+        parts = pasted + ([texts.from_files(paths, column)] if paths else [])
+        return texts.Corpus(_name(parts), [text for part in parts for text in part.documents])
+
+    def material(self, values: Values) -> Material:
+        pasted, paths, column = self._given(values)
+        parts = [*map(Material.of, pasted)] + ([read_material(paths, column)] if paths else [])
+        return Material(_name(parts), [document for part in parts for document in part.documents])
+
+    def _given(self, values: Values) -> tuple[list[texts.Corpus], list[Path], str]:
+        pasted = [texts.from_pasted(values[self.pasted])] if (values[self.pasted] or "").strip() else []
+        if not pasted and not values[self.files]:
             raise InputError(f"Your text is empty. Paste some, or upload a file, on the tab “{TITLE}”.")
-        return texts.Corpus(
-            " and ".join(part.name for part in parts), [text for part in parts for text in part.documents]
-        )
+        return pasted, [Path(path) for path in values[self.files] or []], (values[self.column] or "").strip()
+
+
+def _name(parts: Sequence[texts.Corpus | Material]) -> str:
+    return " and ".join(part.name for part in parts)
 
 
 def budget_picker(label: str, choices: list[int], value: int, info: str) -> gr.Dropdown:

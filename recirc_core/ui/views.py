@@ -20,6 +20,7 @@ class Span:
     text: str
     role: str
     delta: float
+    unscored: bool = False
 
     @property
     def strength(self) -> float:
@@ -30,7 +31,7 @@ def spans(score: Score) -> list[Span]:
     shown, first = [], 0
     for index, token in enumerate(score.tokens):
         if token.before:
-            shown.append(Span(index, token.before, "template", 0))
+            shown.append(Span(index, token.before, "template", 0, unscored=True))
         if token.text or index == len(score.tokens) - 1:
             shown.append(
                 Span(first, token.text, token.role, sum(part.delta for part in score.tokens[first : index + 1]))

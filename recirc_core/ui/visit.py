@@ -6,9 +6,11 @@ from typing import Any
 
 import gradio as gr
 
+from recirc_core.adaptive.training import Training
 from recirc_core.engine.steps import Result, relay
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Lab, Progress
+from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import Run, Score, Sweep
 from recirc_core.serving.service import Service
 from recirc_core.settings import Recirculation
@@ -41,6 +43,9 @@ class Visit:
     found: Recirculation | None = None
     curve: Sweep | None = None
     pinned: list[Run] = field(default_factory=list)
+    mixers: list[TrainedMixer] = field(default_factory=list)  # their own
+    training: Training | None = None
+    trained: TrainedMixer | None = None
     # Once visitors have results of their own, the stored ones no longer replace them.
     owns_run: bool = False
     owns_heatmap: bool = False

@@ -1,5 +1,6 @@
 """The few components that Gradio lacks."""
 
+import base64
 from collections.abc import Callable
 from typing import Any
 
@@ -46,13 +47,16 @@ def drawing(figure: go.Figure | None) -> str:
     return figure.to_json() if figure else ""
 
 
-def download(label: str, make: Callable[[Any], tuple[str, str]], visit: gr.State, status: gr.HTML) -> None:
-    """A button that saves a file name and its text from within the browser, so that the server keeps no copy."""
+def download(label: str, make: Callable[[Any], tuple[str, str | bytes]], visit: gr.State, status: gr.HTML) -> None:
+    """A button that saves a file name and its content from within the browser, so that the server keeps no copy."""
     payload = gr.JSON(visible=False)
 
     def prepare(state: Any) -> Values:
         try:
-            return {payload: list(make(state))}
+            name, content = make(state)
+            return {
+                payload: [name, base64.b64encode(content.encode() if isinstance(content, str) else content).decode()]
+            }
         except InputError as error:
             return {payload: None, status: views.problem(str(error))}
 

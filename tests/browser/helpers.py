@@ -18,11 +18,15 @@ def chromium_path():
     return os.environ.get("CHROMIUM") or next(filter(None, installed), None)
 
 
-@contextmanager
-def running_app(home, **environment):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running_app(home, **environment):
+    port = free_port()
     own = {"RECIRC_HOME": str(home), "RECIRC_MODELS": "", "GRADIO_SERVER_PORT": str(port), "PYTHONUNBUFFERED": "1"}
     log = home / "server.log"
     with log.open("w") as output:
@@ -97,6 +101,12 @@ def choose(page, dropdown, option):
 
 def open_tab(page, name):
     page.get_by_role("tab", name=name).click()
+
+
+def upload(page, button, path):
+    with page.expect_file_chooser() as chooser:
+        page.locator(f"#{button}").click()
+    chooser.value.set_files(path)
 
 
 def download(page, button, folder):

@@ -21,6 +21,7 @@ from tests.browser.helpers import (
     point,
     read_chart,
     running_app,
+    upload,
 )
 
 HOSTILE = '=<img src="http://127.0.0.1:9/x"><b>${7*7}</b> {{value}} @children </script> <end_of_turn> 🦀 日本語'
@@ -110,9 +111,7 @@ def test_a_saved_run_opens_again_as_stored(visit, tiny_app, tmp_path):
     saved = download(page, "Run (JSON)", tmp_path)
     (tmp_path / "other.json").write_text("[]")
     for path, words in ((tmp_path / "other.json", "not a saved run"), (saved, "Opened")):
-        with later.expect_file_chooser() as chooser:
-            later.locator("#open-run").click()
-        chooser.value.set_files(path)
+        upload(later, "open-run", path)
         expect(later.locator("#take-away-status")).to_contain_text(words)
     expect(later.locator("#timing")).to_contain_text("not measured now")
     expect(box(later, "prompt")).to_have_value("Keep this one")

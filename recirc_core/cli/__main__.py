@@ -1,0 +1,5 @@
+"""For `accelerate launch -m recirc_core.cli`."""
+
+from recirc_core.cli import main
+
+main()

@@ -1,0 +1,74 @@
+"""What all figures share. They are transparent, and assets/scripts/chart.js gives their text the theme's colour."""
+
+import html
+from collections.abc import Mapping
+from typing import Any
+
+import plotly.graph_objects as go
+
+from recirc_core import wording
+from recirc_core.records import Effect
+
+# Blue against orange can be told apart with every common kind of colour blindness.
+BETTER, NEUTRAL, WORSE = "#1f6fd0", "#d9dbe0", "#d9620a"
+MARK, LINE = "#8a8f98", "rgba(128,134,145,0.3)"
+# Scales never zoom in further than this, so that a small effect looks small.
+SMALLEST_PERCENT_SCALE = 0.5
+
+
+def blank_figure(*traces: Any) -> go.Figure:
+    axis = {
+        "fixedrange": True,
+        "automargin": True,
+        "zeroline": False,
+        "gridcolor": LINE,
+        "zerolinecolor": MARK,
+        "title_standoff": 6,
+    }
+    clear = "rgba(0,0,0,0)"
+    return go.Figure(traces).update_layout(
+        template="none",
+        paper_bgcolor=clear,
+        plot_bgcolor=clear,
+        margin={"l": 44, "r": 8, "t": 46, "b": 40},
+        xaxis=axis,
+        yaxis=axis,
+        hovermode="closest",
+        hoverlabel={"bgcolor": "#22262e", "font_color": "white", "bordercolor": MARK},
+        legend={"bgcolor": clear, "font_size": 11},
+    )
+
+
+def title(subject: str, detail: str) -> dict[str, Any]:
+    text = f"<b>{subject}</b><br><span style='font-size:11px'>{detail}</span>"
+    return {"text": text, "font_size": 14, "x": 0.01, "y": 1, "yanchor": "top", "pad_t": 16}
+
+
+def effect_bars(effects: Mapping[str, Effect], axis: str) -> go.Figure:
+    """A bar for each change in perplexity, with its interval. One within noise is pale."""
+    changes = [effect.change_percent for effect in effects.values()]
+    lows, highs = zip(*(each.interval_percent or (each.change_percent,) * 2 for each in effects.values()), strict=True)
+    bars = go.Bar(
+        x=list(map(literal, effects)),
+        y=changes,
+        marker_color=[BETTER if change < 0 else WORSE for change in changes],
+        marker_opacity=[1 if effect.beyond_noise else 0.3 for effect in effects.values()],
+        error_y={
+            "array": [high - change for high, change in zip(highs, changes, strict=True)],
+            "arrayminus": [change - low for low, change in zip(lows, changes, strict=True)],
+            "color": MARK,
+        },
+        hoverinfo="text",
+        hovertext=list(map(wording.effect, effects.values())),
+    )
+    reach = 1.1 * max(SMALLEST_PERCENT_SCALE, *map(abs, lows + highs))
+    return blank_figure(bars).update_layout(
+        height=320,
+        xaxis={"title": f"{axis} (pale if within noise)", "type": "category"},
+        yaxis={"title": "Change in perplexity (%)", "range": [-min(reach, 100), reach], "zeroline": True},
+    )
+
+
+def literal(text: str) -> str:
+    """Plotly reads labels as HTML."""
+    return html.escape(text, quote=False).replace("\n", "↵")

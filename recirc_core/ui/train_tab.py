@@ -1,0 +1,128 @@
+"""Training a mixer on the visitor's text. The result is theirs alone, until they close the page."""
+
+from typing import get_args
+
+import gradio as gr
+
+from recirc_core import texts, wording
+from recirc_core.adaptive.learner import Economy
+from recirc_core.adaptive.lessons import prepare_lessons
+from recirc_core.adaptive.material import Material, split
+from recirc_core.adaptive.storage import zipped
+from recirc_core.adaptive.training import Design, Training, recipe_for
+from recirc_core.errors import InputError
+from recirc_core.experiments.jobs import Job, Lab
+from recirc_core.models.trained import TrainedMixer
+from recirc_core.records import LossCurve, Recipe, Variant
+from recirc_core.ui import training_plots, views
+from recirc_core.ui.controls import Controls
+from recirc_core.ui.text_tab import BUNDLED, OwnText, budget_picker
+from recirc_core.ui.visit import Jobs, Updates, Visit
+from recirc_core.ui.widgets import INSTANT, Values, chart, download, drawing, html
+
+TITLE = "Train a mixer"
+HELD_OUT_TOKENS = 3072
+
+
+class TrainTab:
+    def __init__(self, jobs: Jobs, controls: Controls, own: OwnText) -> None:
+        self.jobs, self.controls, self.own = jobs, controls, own
+        html(views.render("mixer.about_training"))
+        with gr.Row():
+            self.text = own.chooser("Train on")
+            kinds = [(variant.replace("-", " "), variant) for variant in reversed(get_args(Variant))]
+            self.variant = gr.Dropdown(
+                kinds, label="Kind of mixer", info="The first did best in the paper.", filterable=False
+            )
+            self.steps = gr.Dropdown(
+                [5, 15, 30, 60, 200], value=15, label="Steps", info="Each reads four windows.", filterable=False
+            )
+            self.window = budget_picker("Window", [64, 128, 512, 1024], 128, "A gain seldom lasts beyond this length.")
+        self.options = [self.variant, self.steps, self.window]
+        with gr.Row():
+            self.start = gr.Button("Train", variant="primary", scale=3, elem_id="train")
+            jobs.stop_button(elem_id="stop-training")
+            self.keep = gr.Button("Keep it as it is", visible=False, elem_id="keep-mixer")
+        self.status = html(elem_id="train-status")
+        self.verdict = html(elem_id="train-verdict")
+        with gr.Row(visible=False) as self.actions:
+            use = gr.Button("Use this mixer", size="md", elem_id="use-mixer")
+            download("Download it (zip)", lambda visit: ("mixer.zip", zipped(_trained(visit))), jobs.visit, self.status)
+        with gr.Row():
+            self.curve = chart(elem_id="loss-curve", min_width=320)
+            self.by_position = chart(elem_id="by-position", min_width=320)
+        self.outputs = [self.keep, self.verdict, self.actions, self.curve, self.by_position]
+
+        inputs = [*controls.of_measuring, *own.inputs, self.text, *self.options]
+        jobs.on(self.start.click, self.train, inputs, self.outputs, self.status)
+        jobs.on(self.keep.click, self.conclude, [], self.outputs, self.status)
+        use.click(self.use, jobs.visit, [*controls.picker.inputs, self.status], **INSTANT)
+
+    def offer(self, values: Values) -> Values:
+        card, (design, recipe) = self.controls.card(values), self._plan(values)
+        pace = self.jobs.service.pace(card.name)
+        estimate = f" (about {wording.duration(design.seconds(pace, card.layers, recipe))})" if pace else ""
+        return {self.start: f"Train a mixer for {design.source}→{design.destination}{estimate}"}
+
+    def train(self, values: Values) -> Updates:
+        visit, card, (design, recipe) = values[self.jobs.visit], self.controls.card(values), self._plan(values)
+        if values[self.text] == BUNDLED:
+            material, unseen = Material.of(texts.passages("tuning")), Material.of(texts.passages("held-out"))
+        else:
+            material, unseen = split(self.own.material(values))
+
+        def learn(lab: Lab) -> Job[None]:
+            lessons = yield from prepare_lessons(
+                lab.model, material, [(unseen, recipe.window)], recipe, HELD_OUT_TOKENS
+            )
+            fresh = Training(lab, design, recipe, lessons)
+            if visit.training is None or visit.training.run != fresh.run:
+                visit.training = fresh
+            visit.training.lessons = lessons
+            yield from visit.training.learn(lab, Economy(recompute=recipe.window > 512))
+
+        def show(curve: LossCurve) -> Values:
+            if not curve.trained:
+                return {}
+            figure = training_plots.loss_curve(curve, recipe.steps)
+            return {self.curve: drawing(figure), self.keep: gr.update(visible=True), self.by_position: ""} | {
+                self.verdict: views.render("mixer.stoppable"),
+                self.actions: gr.update(visible=False),
+            }
+
+        yield from self.jobs.run(values, card.name, learn, show)
+        yield from self.conclude(values)
+
+    def conclude(self, values: Values) -> Updates:
+        visit: Visit = values[self.jobs.visit]
+        if (training := visit.training) is None or not training.learner.steps:
+            raise InputError("Nothing has been trained yet.")
+        mixer = visit.trained = yield from self.jobs.run(values, training.base.model, training.conclude)
+        yield {
+            self.status: "",
+            self.keep: gr.update(visible=False),
+            self.actions: gr.update(visible=True),
+            self.verdict: views.render("mixer.trained", mixer, training.lessons.warnings),
+            self.curve: drawing(training_plots.loss_curve(mixer.curve, mixer.steps)),
+            self.by_position: drawing(training_plots.by_position(mixer.held_out[0])),
+        }
+
+    def use(self, visit: Visit) -> Values:
+        try:
+            chosen = self.controls.picker.adding(visit, _trained(visit))
+        except InputError as error:
+            return {self.status: views.problem(str(error))}
+        return chosen | {self.status: views.notice("It is chosen on the Compare tab, under Adaptive.")}
+
+    def _plan(self, values: Values) -> tuple[Design, Recipe]:
+        pair, variant = self.controls.fixed(values), values[self.variant]
+        sizes = {"steps": values[self.steps], "window": values[self.window]}
+        return Design(pair.source, pair.destination, variant), recipe_for(
+            variant, **sizes, bos=values[self.controls.bos]
+        )
+
+
+def _trained(visit: Visit) -> TrainedMixer:
+    if visit.trained is None:
+        raise InputError("Train a mixer first.")
+    return visit.trained
