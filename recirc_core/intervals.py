@@ -26,7 +26,7 @@ def paired_change(plain: Losses, recirculated: Losses, documents: NDArray[np.int
     deltas = recirculated - plain
     mean, interval = float(deltas.mean()), None
     if len(deltas) >= SHORTEST_TO_JUDGE:
-        reach = max(_half_width(deltas, _groups(len(deltas), documents)), ROUNDING)
+        reach = max(half_width(deltas, _groups(len(deltas), documents)), ROUNDING)
         interval = (_percent(mean - reach), _percent(mean + reach))
     return Change(
         tokens=len(deltas),
@@ -48,7 +48,7 @@ def _groups(count: int, documents: NDArray[np.integer] | None) -> NDArray[np.int
     return np.arange(count) * blocks // count
 
 
-def _half_width(deltas: Losses, groups: NDArray[np.integer]) -> float:
+def half_width(deltas: Losses, groups: NDArray[np.integer]) -> float:
     """A symmetric bootstrap-t: with so few groups, percentiles of the resampled mean would be too narrow."""
     sums, sizes = np.bincount(groups, deltas).astype(np.float64), np.bincount(groups)
     mean, error = _mean_and_error(sums, sizes)

@@ -8,6 +8,6 @@ def home() -> Path:
 
 
 def bundled(name: str) -> Path:
-    """`presets` or `assets`: inside the package when it is installed, and beside it in a checkout."""
+    """A top-level file or folder: inside the package when it is installed, and beside it in a checkout."""
     package = Path(__file__).parent
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / name

@@ -16,21 +16,21 @@ SAVED, PREPARED = "presets", "prepared"
 _log = logging.getLogger(__name__)
 
 
-def preset_for(model: str, layers: int) -> Preset:
-    """It always has a setting, if only an untuned one."""
+def preset_for(model: str, layers: int, untuned: bool = True) -> Preset:
+    """Where no setting is known it gets an untuned one, unless told not to."""
     folders = (home() / SAVED, bundled("presets"), home() / PREPARED)
     found = [preset for folder in folders if (preset := _read(folder, model)) and not _outdated(preset, model)]
     settings = [named for preset in found for named in preset.settings if named.setting.source < layers]
     return Preset(
         model=model,
-        settings=sorted(settings, key=lambda named: not named.recommended) or [_untuned(layers)],
+        settings=sorted(settings, key=lambda named: not named.recommended) or [_untuned(layers)] * untuned,
         heatmap=next((preset.heatmap for preset in found if preset.heatmap), None),
         example=next((preset.example for preset in found if preset.example), None),
     )
 
 
 def save_preset(preset: Preset, folder: str = SAVED) -> Path:
-    path = home() / folder / _file_name(preset.model)
+    path = home() / folder / file_name(preset.model)
     write_atomically(path, preset.model_dump_json() + "\n")
     return path
 
@@ -47,7 +47,7 @@ def tuned_setting(tuning: Tuning) -> NamedSetting:
 
 
 def _read(folder: Path, model: str) -> Preset | None:
-    path = folder / _file_name(model)
+    path = folder / file_name(model)
     try:
         return read_record(path, Preset) if path.exists() else None
     except InputError as error:
@@ -61,7 +61,7 @@ def _outdated(preset: Preset, model: str) -> bool:
     return measured is not None and Path(model).is_dir() and measured.provenance.revision != fetch(model).revision
 
 
-def _file_name(model: str) -> str:
+def file_name(model: str) -> str:
     if Path(model).is_dir():
         folder = Path(model).resolve()
         return f"{folder.name}-{hashlib.sha256(str(folder).encode()).hexdigest()[:8]}.json"

@@ -17,6 +17,7 @@ from recirc_core.locations import home
 
 SIZE_LIMIT = 2**30
 _FAULTS = (OSError, sqlite3.Error, diskcache.Timeout, zlib.error, safetensors.SafetensorError, TypeError)
+Tensors = dict[str, Tensor]
 _log = logging.getLogger(__name__)
 
 
@@ -46,21 +47,51 @@ class Store:
     def default(cls) -> "Store":
         return cls(home() / "cache")
 
-    def get(self, key: object) -> dict[str, Tensor] | None:
+    def get(self, key: object) -> Tensors | None:
         try:
-            packed = None if self._cache is None else self._cache.get(_digest(key))
+            packed = self.read(_digest(key))
             return None if packed is None else safetensors.torch.load(zlib.decompress(packed))
         except _FAULTS as error:
             _log.warning("A cached score is damaged and will be computed again: %s", error)
             return None
 
-    def put(self, key: object, tensors: dict[str, Tensor]) -> None:
-        if self._cache is not None:
-            try:
-                # Compressed for the checksum, which turns a damaged value into a miss.
-                self._cache.set(_digest(key), zlib.compress(safetensors.torch.save(tensors), 1))
-            except _FAULTS as error:
-                _log.warning("A score could not be cached: %s", error)
+    def put(self, key: object, tensors: Tensors) -> None:
+        # Compressed for the checksum, which turns a damaged value into a miss.
+        self.write(_digest(key), zlib.compress(safetensors.torch.save(tensors), 1))
+
+    def read(self, digest: str) -> bytes | None:
+        try:
+            return None if self._cache is None else self._cache.get(digest)
+        except _FAULTS as error:
+            _log.warning("The cache is damaged, so a score will be computed again: %s", error)
+            return None
+
+    def write(self, digest: str, packed: bytes) -> None:
+        try:
+            if self._cache is not None:
+                self._cache.set(digest, packed)
+        except _FAULTS as error:
+            _log.warning("A score could not be cached: %s", error)
+
+
+class TravellingStore(Store):
+    """Entries in memory, to be sent to and from a forked process, which must not touch its parent's database."""
+
+    def __init__(self, entries: dict[str, bytes] | None = None, behind: Store | None = None) -> None:
+        super().__init__(None)
+        self.entries, self._behind, self._new = entries or {}, behind, dict[str, bytes]()
+
+    def read(self, digest: str) -> bytes | None:
+        if self._behind and (packed := self._behind.read(digest)):
+            self.entries[digest] = packed
+        return self.entries.get(digest)
+
+    def write(self, digest: str, packed: bytes) -> None:
+        self.entries[digest] = self._new[digest] = packed
+
+    def take_new(self) -> dict[str, bytes]:
+        new, self._new = self._new, {}
+        return new
 
 
 def _digest(key: object) -> str:

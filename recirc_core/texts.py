@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from recirc_core.errors import InputError
 from recirc_core.locations import bundled
@@ -61,6 +61,12 @@ def passages(part: Literal["tuning", "held-out"]) -> Corpus:
     return Corpus(f"bundled {part} passages (model-written)", from_files(paths).documents)
 
 
+def json_lines(path: Path) -> list[dict[str, Any]]:
+    if not (rows := _json_objects(_decode(path), path.name)):
+        raise InputError(f"{path.name} is empty.")
+    return list(rows.values())
+
+
 def find_column(path: Path, names: Sequence[str]) -> list[str] | None:
     """Every row's cell, blank or not, in the first of these columns that the file has."""
     if path.suffix.lower() not in PROSE:
@@ -109,7 +115,8 @@ def _decode(path: Path) -> str:
     return clean(text)
 
 
-def _json_rows(text: str, source: str, column: str | None) -> list[str]:
+def _json_objects(text: str, source: str) -> dict[int, dict[str, Any]]:
+    """By line number."""
     rows = {}
     for number, line in enumerate(text.split("\n"), 1):
         try:
@@ -118,6 +125,11 @@ def _json_rows(text: str, source: str, column: str | None) -> list[str]:
                 rows[number] = row if isinstance(row, dict) else {"text": row}
         except (ValueError, RecursionError):
             raise InputError(f"Line {number} of {source} is not valid JSON.") from None
+    return rows
+
+
+def _json_rows(text: str, source: str, column: str | None) -> list[str]:
+    rows = _json_objects(text, source)
     names = list(dict.fromkeys(name for row in rows.values() for name, value in row.items() if isinstance(value, str)))
     field = names[_choose_column(names, column, source)]
     for number, row in rows.items():

@@ -15,6 +15,8 @@ from recirc_core.adaptive.training import Design, Training, recipe_for
 from recirc_core.cli import main
 from recirc_core.engine.steps import finish
 from recirc_core.experiments.jobs import Lab
+from recirc_core.serving.offer import Offer
+from recirc_core.serving.service import Service
 from recirc_core.store import Store
 from tests import tiny
 from tests.browser.helpers import free_port
@@ -83,6 +85,19 @@ def recirc(checkpoint, capsys):
         return json.loads(output) if "--json" in arguments else output
 
     return run
+
+
+@pytest.fixture
+def serve():
+    services = []
+
+    def start(*names):
+        services.append(Service(Offer.from_owner(names)))
+        return services[-1]
+
+    yield start
+    for each in services:
+        each.close()
 
 
 @pytest.fixture

@@ -6,10 +6,22 @@ import sys
 import tomllib
 from pathlib import Path
 
+from huggingface_hub import RepoCard
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 ROOT = Path(__file__).parents[1]
-LEVELS = {"engine": 0, "models": 1, "experiments": 2, "bench": 2, "adaptive": 3, "serving": 4, "ui": 5, "cli": 6}
+LEVELS = {
+    "engine": 0,
+    "models": 1,
+    "experiments": 2,
+    "bench": 2,
+    "adaptive": 3,
+    "studies": 3,
+    "serving": 4,
+    "ui": 5,
+    "cli": 6,
+}
 
 
 def test_imports_run_one_way():
@@ -29,9 +41,16 @@ def test_the_python_interface_needs_none_of_the_pages_packages(checkpoint):
     assert subprocess.check_output([sys.executable, "-c", script, checkpoint()], text=True).strip() == "3"
 
 
-def test_every_dependency_is_pinned_within_its_range():
-    pins = dict(line.split("==") for line in (ROOT / "requirements.txt").read_text().split())
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    ranges = {each.name: each.specifier for each in map(Requirement, declared)}
+def test_the_pins_the_ranges_and_the_spaces_front_matter_agree():
+    pins = dict(line.partition("==")[::2] for line in (ROOT / "requirements.txt").read_text().split())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    ranges = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
+    assert pins.pop("spaces") == ""  # A Space installs its own version.
     assert pins.keys() == ranges.keys()
     assert all(version in ranges[name] for name, version in pins.items())
+
+    space = RepoCard.load(ROOT / "README.md").data
+    assert (space.sdk, space.sdk_version) == ("gradio", pins["gradio"])
+    assert space.python_version in SpecifierSet(project["requires-python"])
+    assert (ROOT / space.app_file).is_file()
+    assert len(space.short_description) <= 60

@@ -1,3 +1,4 @@
+import itertools
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -9,8 +10,7 @@ from recirc_core.engine.steps import finish
 from recirc_core.experiments.jobs import Progress
 from recirc_core.serving import offer, service, shelf
 from recirc_core.serving.offer import Offer, card_for
-from recirc_core.serving.service import Service
-from recirc_core.serving.worker import Worker
+from recirc_core.serving.worker import LONGEST_LINE, RUNNING_IN_A_LINE, Worker
 
 
 def eventually(condition):
@@ -23,19 +23,6 @@ def eventually(condition):
 def model_of(lab):
     yield Progress("")
     return lab.model
-
-
-@pytest.fixture
-def serve():
-    services = []
-
-    def start(*names):
-        services.append(Service(Offer.from_owner(names)))
-        return services[-1]
-
-    yield start
-    for each in services:
-        each.close()
 
 
 @pytest.fixture
@@ -127,13 +114,28 @@ def test_idle_time_prepares_the_first_screen_but_gives_way(serve, checkpoint, mo
     assert len(after_restart.heatmap.cells) == 15
 
 
-def test_on_zero_gpu_nothing_runs_until_a_visitor_asks(serve, checkpoint, monkeypatch):
-    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
-    running, name = serve(checkpoint()), checkpoint()
-    running.start()
-    eventually(lambda: not running.has_more_to_show(name))
-    time.sleep(1)
-    assert running.pace(name) is None
-    assert running.offer.default.example is None
-    finish(running.run(name, model_of))
-    assert running.pace(name) is not None
+def endless():
+    while True:
+        yield Progress("working")
+
+
+def test_a_full_line_says_busy_and_frees_its_places():
+    worker = Worker()
+    jobs = [worker.run(endless()) for _ in range(LONGEST_LINE)]
+    labels = [next(job).label for job in jobs]
+    assert sum("Waiting in line" in label for label in labels) == LONGEST_LINE - RUNNING_IN_A_LINE
+    with pytest.raises(ValueError, match="busy"):
+        next(worker.run(endless()))
+    jobs[0].close()
+    assert "Waiting" not in next(jobs[RUNNING_IN_A_LINE]).label
+
+
+def test_long_jobs_give_way_to_quick_ones(monkeypatch):
+    monkeypatch.setattr("recirc_core.serving.worker.LONG_JOBS_PAUSE_SECONDS", 1000)
+    worker = Worker()
+    long, quick = worker.run(Progress(str(step)) for step in itertools.count()), worker.run(endless(), quick=True)
+    reached = next(progress for progress in long if progress.label.isdigit())
+    next(quick)
+    assert [next(long), next(long)] == [reached, reached]
+    quick.close()
+    assert any(progress != reached for progress in itertools.islice(long, 50))

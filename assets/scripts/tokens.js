@@ -1,6 +1,6 @@
 // Picks a token by click or arrow key. The text is one tab stop, however many tokens it has.
 function pick(token) {
-  if (!token) return;
+  if (!token?.dataset.index) return;
   element.querySelector(".picked")?.classList.remove("picked");
   token.classList.add("picked");
   token.scrollIntoView({ block: "nearest" });

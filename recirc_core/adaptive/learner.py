@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from accelerate import PartialState
-from accelerate.utils import reduce
 from torch import Tensor, nn
 
 from recirc_core.adaptive.gradients import UNSCORED, backpropagate
@@ -15,6 +13,7 @@ from recirc_core.engine.mixing import Feedback
 from recirc_core.engine.stack import Stack
 from recirc_core.engine.steps import Steps, relay
 from recirc_core.errors import InputError
+from recirc_core.experiments import team
 from recirc_core.experiments.jobs import Job, Progress
 from recirc_core.records import LossCurve, Recipe
 
@@ -43,14 +42,14 @@ class Learner:
         return len(self.curve.trained)
 
     def learn(self, stack: Stack, feedback: Feedback, samples: Sequence[Sample], economy: Economy) -> Job[None]:
-        recipe, processes = self.recipe, PartialState()
-        if _summed(torch.tensor(self.steps, device=stack.device)) != self.steps * processes.num_processes:
+        recipe, processes = self.recipe, team.size()
+        if team.summed(torch.tensor(self.steps, device=stack.device)) != self.steps * processes:
             raise InputError(
                 "The processes resumed at different steps. The output folder must be one that all can see."
             )
         while self.steps < recipe.steps:
             batch = samples[self.steps * recipe.batch :][: recipe.batch]
-            own = batch[processes.process_index :: processes.num_processes]
+            own = team.own_share(batch)
             losses = yield from relay(self._accumulate(stack, feedback, own, economy), lambda _: self._progress())
             self._update(losses, sum(len(sample.scored) for sample in batch))
             yield self._progress()
@@ -71,9 +70,9 @@ class Learner:
         return sums.to(stack.device)
 
     def _update(self, losses: Tensor, tokens: int) -> None:
-        trained, plain = (_summed(losses) / tokens).tolist()
+        trained, plain = (team.summed(losses) / tokens).tolist()
         for weight in self.weights.parameters():
-            weight.grad = _summed(torch.zeros_like(weight) if weight.grad is None else weight.grad) / tokens
+            weight.grad = team.summed(torch.zeros_like(weight) if weight.grad is None else weight.grad) / tokens
         size = nn.utils.clip_grad_norm_(self.weights.parameters(), LARGEST_GRADIENT)
         if not math.isfinite(trained + float(size)):
             raise InputError(f"Training diverged at step {self.steps + 1}. Try a lower learning rate or another pair.")
@@ -81,11 +80,6 @@ class Learner:
         self.optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * left
         self.optimizer.step()
         self.curve = LossCurve(trained=(*self.curve.trained, trained), plain=(*self.curve.plain, plain))
-
-
-def _summed(tensor: Tensor) -> Tensor:
-    total: Tensor = reduce(tensor, "sum")
-    return total
 
 
 def _padded(samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:

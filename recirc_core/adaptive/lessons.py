@@ -151,5 +151,5 @@ class _Cutter:
         prompt, response = (document.prompt or "")[:most], document.text[:most]
         if not codec.chats and not prompt[-1].isspace() and not response[0].isspace():
             prompt += "\n"
-        given = (codec.chat_prompt if codec.chats else codec.plain_prompt)(prompt, self.bos).ids
+        given = codec.prompt(prompt, self.bos).ids
         return given + codec.encode(response), len(given)

@@ -4,7 +4,6 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 import torch
-from accelerate import PartialState
 
 from recirc_core.adaptive.assessment import assess
 from recirc_core.adaptive.learner import Economy, Learner
@@ -13,6 +12,7 @@ from recirc_core.adaptive.snapshots import Snapshots
 from recirc_core.adaptive.storage import CARD, load_mixer, save_mixer
 from recirc_core.adaptive.training import Design, Training, judge
 from recirc_core.errors import InputError
+from recirc_core.experiments import team
 from recirc_core.experiments.jobs import Job, Lab
 from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load_stock
@@ -39,10 +39,19 @@ def train_mixer(
         snapshots.restore()
         yield from snapshots.keeping(training.learn(lab, economy))
         mixer = yield from training.conclude(lab)
-    if PartialState().is_main_process:
+    if team.leads():
         save_mixer(mixer, folder)
         snapshots.discard()
     return mixer
+
+
+def mixer_so_far(lab: Lab, design: Design, recipe: Recipe, lessons: Lessons, folder: Path) -> Job[TrainedMixer]:
+    """Judge a stopped run as it stands. It can still go on afterwards."""
+    training = Training(lab, design, recipe, lessons)
+    Snapshots(folder, training.learner, training.run).restore()
+    if not training.learner.steps:
+        raise InputError("Nothing has been trained yet.")
+    return (yield from training.conclude(lab))
 
 
 def fine_tune(
@@ -65,6 +74,6 @@ def fine_tune(
     tuned = Lab(Model(checkpoint, stack, stock.config, stock.generation_config), Store(None))
     weights.requires_grad_(False)
     assessments = yield from assess(lab, setting, lessons.exams, tuned)
-    if PartialState().is_main_process:
+    if team.leads():
         snapshots.discard()
     return learner.curve, assessments

@@ -6,13 +6,13 @@ from collections import defaultdict
 from pathlib import Path
 
 import safetensors.torch
-from accelerate import PartialState
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from recirc_core.adaptive.learner import Learner
 from recirc_core.engine.steps import relay
 from recirc_core.errors import InputError
+from recirc_core.experiments import team
 from recirc_core.experiments.jobs import Job, Progress
 from recirc_core.files import write_atomically
 from recirc_core.records import LossCurve
@@ -54,7 +54,7 @@ class Snapshots:
                 self._save()
             return progress
 
-        return relay(job, note) if PartialState().is_main_process else job
+        return relay(job, note) if team.leads() else job
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)

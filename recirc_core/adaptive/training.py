@@ -53,13 +53,11 @@ class Design:
 
 
 class Training:
-    """It keeps no hold on the model, which may be unloaded while a stopped training waits to go on."""
-
     def __init__(self, lab: Lab, design: Design, recipe: Recipe, lessons: Lessons) -> None:
         check_layers(design, lab.model.stack.depth)
         self.design, self.lessons, self.base = design, lessons, lab.provenance()
         self.base_digest, self.width = lab.model.checkpoint.digest, lab.model.config.hidden_size
-        self.network = new_network(design.variant, self.width, design.start, recipe.seed).to(lab.model.stack.device)
+        self.network = lab.model.placed(new_network(design.variant, self.width, design.start, recipe.seed))
         self.learner = Learner(self.network, recipe)
 
     @property

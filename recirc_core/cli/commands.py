@@ -1,7 +1,6 @@
 """Each command reads its options, runs one experiment and prints the result."""
 
 import json
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,15 @@ from typer import Argument, Option
 
 from recirc_core import tables, texts, wording
 from recirc_core.cli import options as opt
-from recirc_core.cli.session import choose_model, choose_model_and_setting, open_lab, warn, with_progress
+from recirc_core.cli.session import (
+    at_any_pair,
+    choose_model,
+    choose_model_and_setting,
+    open_lab,
+    printable,
+    warn,
+    with_progress,
+)
 from recirc_core.errors import InputError
 from recirc_core.examples import opening_request
 from recirc_core.experiments.compare import check_request
@@ -25,17 +32,7 @@ from recirc_core.files import write_atomically
 from recirc_core.models.many import every_pair
 from recirc_core.presets import save_preset, tuned_setting
 from recirc_core.records import DEFAULT_ANSWER_TOKENS, Preset, Request, Score
-from recirc_core.settings import MAX_TEMPERATURE, PAPER_ALPHA, Recirculation, parse_beta, real_number
-
-
-def serve(
-    port: Annotated[int | None, Option(min=1, max=65535, help="By default GRADIO_SERVER_PORT, or 7860.")] = None,
-    model: Annotated[list[str] | None, Option(help="Repeat it to offer several; the first is the default.")] = None,
-) -> None:
-    """Open the explorer's page."""
-    from recirc_core.ui.server import launch  # Gradio takes seconds to import, and no other command needs it.
-
-    launch(model or [], port)
+from recirc_core.settings import MAX_TEMPERATURE, PAPER_ALPHA, real_number
 
 
 def compare(
@@ -78,8 +75,7 @@ def compare(
         speed = f", {timing.tokens_per_second:.1f} tokens a second" if timing.tokens_per_second else ""
         waits = f"prefill {timing.prefill_seconds:.2f} s, first token {timing.first_token_seconds:.2f} s"
         print(f"{side.capitalize()} ({waits}{speed})")
-        # A model's text must not steer the terminal.
-        print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", answer.text), end="\n\n")
+        print(printable(answer.text), end="\n\n")
     print(wording.parting(run.answers))
     _print_score(run.score)
 
@@ -139,7 +135,7 @@ def sweep(
     """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
     corpus = texts.from_files(files, column) if files else texts.passages("tuning")
     card = choose_model(model)
-    pairs = every_pair(card.layers, _at_any_pair(alpha, beta, ramp), stride)
+    pairs = every_pair(card.layers, at_any_pair(alpha, beta, ramp), stride)
     lab = open_lab(card, device, dtype)
     result = with_progress(run_sweep(lab, cut(lab.model, corpus, max_tokens, window, bos), pairs, prefill))
     warn(wording.warnings(result.provenance, result.text))
@@ -188,7 +184,7 @@ def tune(
         parts = split(corpus) if files else (corpus, texts.passages("held-out"))
     if save and not bos:
         raise InputError("A preset is used with BOS, so it can't be saved from a run with --no-bos.")
-    plan = Plan(_at_any_pair(alpha, beta, ramp), max_tokens, window, stride, prefill, bos)
+    plan = Plan(at_any_pair(alpha, beta, ramp), max_tokens, window, stride, prefill, bos)
     card = choose_model(model)
     lab = open_lab(card, device, dtype)
     result = with_progress(run_tune(lab, *parts, plan))
@@ -203,10 +199,6 @@ def tune(
         example = with_progress(run_compare(lab, opening_request(card.chats, result.setting)))
         preset = Preset(model=card.name, settings=[tuned_setting(result)], heatmap=result.heatmap, example=example)
         warn([f"Saved the preset as {save_preset(preset)}"])
-
-
-def _at_any_pair(alpha: float, beta: str | None, ramp: int | None) -> Recirculation:
-    return Recirculation(1, 0, alpha, parse_beta(beta or "1"), ramp or 0)
 
 
 def _print_score(result: Score) -> None:

@@ -1,15 +1,20 @@
 """What commands do around their experiment: choose the model and the setting, and show progress."""
 
+import io
+import os
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
 
+from accelerate import PartialState
 from tqdm import tqdm
 
 from recirc_core.adaptive.storage import load_mixer
 from recirc_core.engine.steps import Result, finish, relay
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Lab, Progress
+from recirc_core.models import hardware
 from recirc_core.models.checkpoints import fetch
 from recirc_core.models.loading import load
 from recirc_core.models.trained import TrainedMixer
@@ -24,6 +29,15 @@ def warn(sentences: Iterable[str]) -> None:
         print(sentence, file=sys.stderr)
 
 
+def printable(text: str) -> str:
+    """Text from a model or a file must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def at_any_pair(alpha: float, beta: str | None, ramp: int | None) -> Recirculation:
+    return Recirculation(1, 0, alpha, parse_beta(beta or "1"), ramp or 0)
+
+
 def choose_model(name: str | None) -> Card:
     if name is not None:
         return card_for(name)
@@ -33,6 +47,11 @@ def choose_model(name: str | None) -> Card:
 
 
 def open_lab(card: Card, device: str, dtype: str) -> Lab:
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:  # under `accelerate launch`
+        processes = PartialState(cpu=hardware.choose_device(device).type == "cpu")
+        device = "cpu" if processes.device.type == "cpu" else str(processes.device)
+        if not processes.is_main_process:
+            sys.stdout = io.StringIO()  # All get the whole result, and one prints it.
     warn([f"Loading {card.name}"])
     return Lab(load(card.name, device, dtype), Store.default())
 

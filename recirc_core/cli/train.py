@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from accelerate import PartialState
 from typer import Argument, Option
 
 from recirc_core import tables, wording
@@ -20,7 +19,6 @@ from recirc_core.cli import options as opt
 from recirc_core.cli.session import choose_model, choose_setting, open_lab, warn, with_progress
 from recirc_core.errors import InputError
 from recirc_core.files import check_writable, write_atomically
-from recirc_core.models import hardware
 from recirc_core.records import Assessment, LossCurve
 from recirc_core.settings import Recirculation, parse_beta
 
@@ -79,8 +77,7 @@ def train(
         method = Design(pair.source, pair.destination, variant, _start(alpha, beta, ramp))
     check_writable(out)
 
-    processes = PartialState(cpu=hardware.choose_device(device).type == "cpu")
-    lab = open_lab(card, str(processes.device) if processes.num_processes > 1 else device, dtype)
+    lab = open_lab(card, device, dtype)
     lessons = with_progress(prepare_lessons(lab.model, training, judged_on, recipe, held_out_tokens))
     overlaps = [wording.overlap(exam.overlap, exam.windows.use.name) for exam in lessons.exams]
     warn(dict.fromkeys([*lessons.warnings, *filter(None, overlaps)]))
@@ -88,18 +85,14 @@ def train(
     if isinstance(method, Design):
         mixer = with_progress(train_mixer(lab, method, recipe, lessons, economy, out))
         curve, results = mixer.curve, mixer.held_out
+        write_atomically(out / CURVE_FILE, tables.to_csv(tables.curve_table(curve)))
+        warn([f"Saved the mixer in {out}"])
     elif variant == "fine-tuning":
         curve, results = with_progress(fine_tune(lab, method, recipe, lessons, economy, out))
     else:
         results = with_progress(assess(lab, method, lessons.exams))
-    if processes.is_main_process:
-        if isinstance(method, Design):
-            write_atomically(out / CURVE_FILE, tables.to_csv(tables.curve_table(curve)))
-            warn([f"Saved the mixer in {out}"])
-        warn(wording.warnings(results[0].provenance, results[0].text))
-        _report(variant, curve, results, as_json)
-    processes.wait_for_everyone()
-    processes.destroy_process_group()
+    warn(wording.warnings(results[0].provenance, results[0].text))
+    _report(variant, curve, results, as_json)
 
 
 def _start(alpha: float | None, beta: str | None, ramp: int | None) -> tuple[float, float]:

@@ -24,8 +24,9 @@ def stock_attention(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, s
 class Cache:
     """Keys and values by block and slot. A second pass replaces a first by writing to the same slot."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, prefix: int = 0) -> None:
         self.capacity = capacity
+        self.prefix = prefix  # tokens that were read before; a reading into this cache goes on from them
         self.blocks: dict[int, tuple[Tensor, Tensor]] = {}
 
     def write(self, block: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,6 +35,14 @@ class Cache:
             self.blocks[block] = (key.new_zeros(shape), value.new_zeros(shape))
         keys, values = self.blocks[block]
         return keys.index_copy_(2, slots, key), values.index_copy_(2, slots, value)
+
+    def fork(self, tokens: int, batch: int, capacity: int) -> "Cache":
+        """For a batch of texts that all begin with the first `tokens` tokens of the one that this holds."""
+        forked = Cache(capacity, tokens)
+        for block, held in self.blocks.items():
+            key, value = (each[:, :, :tokens].expand(batch, -1, -1, -1) for each in held)
+            forked.write(block, torch.arange(tokens, device=key.device), key, value)
+        return forked
 
 
 @dataclass(frozen=True)
@@ -68,11 +77,12 @@ def attend(
 ) -> tuple[Tensor, None]:
     """Called by transformers' blocks, with tensors of [batch, heads, rows, head width]."""
     block, view, cache = recirculation
+    slots, mask = view.slots.to(query.device), view.mask.to(query.device)  # A large model lies on several devices.
     if cache is not None:
-        key, value = cache.write(block, view.slots, key, value)
+        key, value = cache.write(block, slots, key, value)
     # Heads that share a key head become extra rows, so that the keys are read once and never repeated.
     folded = query.reshape(query.shape[0], key.shape[1], -1, query.shape[3])
-    output = view.kernel(folded, key[:, :, view.span], value[:, :, view.span], view.mask, scaling)
+    output = view.kernel(folded, key[:, :, view.span], value[:, :, view.span], mask, scaling)
     return output.reshape(query.shape).transpose(1, 2), None
 
 

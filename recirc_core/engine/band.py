@@ -30,18 +30,20 @@ class Schedule:
     fixed_rounds: int | None = None  # for measuring only: this many rounds, whatever the error
 
 
-def exact_band(run: Callable[[Tensor, int], Tensor], mix: Mixer, z_d: Tensor, work: int) -> Steps[BandOutput]:
+def exact_band(
+    run: Callable[[Tensor, int], Tensor], mix: Mixer, z_d: Tensor, work: int, start: int = 0
+) -> Steps[BandOutput]:
     """A token at a time. `run` takes consecutive rows, from a given position, through the band.
 
     Each step is an ordinary causal call on two rows: the second pass of one token, then the first pass of the next.
     """
-    positions = torch.arange(z_d.shape[1], device=z_d.device)
+    positions = torch.arange(start, start + z_d.shape[1], device=z_d.device)
     second, z_s = torch.empty_like(z_d), torch.empty_like(z_d)
-    z_s[:, :1] = run(z_d[:, :1], 0)
+    z_s[:, :1] = run(z_d[:, :1], start)
     for t in range(z_d.shape[1]):
         this, following = slice(t, t + 1), slice(t + 1, t + 2)
         mixed = mix(z_d[:, this], z_s[:, this], positions[this])
-        output = run(torch.cat([mixed, z_d[:, following]], dim=1), t)
+        output = run(torch.cat([mixed, z_d[:, following]], dim=1), start + t)
         second[:, this], z_s[:, following] = output[:, :1], output[:, 1:]
         yield work
     return BandOutput(second, z_s)
@@ -56,7 +58,9 @@ def parallel_band(
     for start in range(0, count, schedule.chunk):
         states = z_d[:, start : start + schedule.chunk]
         wanted_here = max(0, wanted - (count - start - states.shape[1]))
-        chunk = yield from uncounted(_settle(stack, feedback, states, start, wanted_here, cache, schedule))
+        chunk = yield from uncounted(
+            _settle(stack, feedback, states, cache.prefix + start, wanted_here, cache, schedule)
+        )
         if chunk is None:
             yield -start * len(feedback.band)
             return None

@@ -98,7 +98,7 @@ class GraphPool:
             with torch.cuda.device(stack.device):
                 return capture_cuda(run)
 
-        return cls(capture if stack.device.type == "cuda" else None)
+        return cls(capture if stack.device.type == "cuda" and not stack.spread else None)
 
     @contextmanager
     def fastest(self, decoder: Decoder, new_tokens: int) -> Iterator[Callable[[Tensor], Tensor]]:

@@ -52,6 +52,19 @@ class FixedMixer(Mixer):
         return alpha, beta - convex * alpha
 
 
+class SelectiveMixer(Mixer):
+    """Mixes only the chosen tokens [batch, positions]. For the others the second pass is the first over again."""
+
+    def __init__(self, mixer: Mixer, chosen: Tensor) -> None:
+        super().__init__()
+        self.mixer, self.chosen = mixer, chosen
+
+    def weights(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        alpha, beta = self.mixer.weights(z_d, z_s, positions)
+        chosen = self.chosen[:, positions, None]
+        return torch.where(chosen, alpha, 0), torch.where(chosen, beta, 1)
+
+
 @dataclass(frozen=True)
 class Feedback:
     """A setting as the engine takes it."""

@@ -55,7 +55,8 @@ def recirculate(
     above = range(feedback.source + 1, stack.depth)
     z_s = band.first[:, -wanted:]
     _, hidden = yield from paired_pass(stack, above, band.second, z_s, cache)
-    last = torch.arange(z_d.shape[1] - 1, z_d.shape[1], device=z_d.device)
+    end = z_d.shape[1] + (cache.prefix if cache else 0)
+    last = torch.arange(end - 1, end, device=z_d.device)
     return Reading(hidden, feedback.mix(z_d[:, -1:], z_s[:, -1:], last), band.rounds, z_s)
 
 
@@ -77,7 +78,9 @@ def paired_pass(
     seconds, firsts = [], []
     for start in range(0, count, size):
         probes = first[:, max(0, start - unprobed) : max(0, start + size - unprobed)]
-        kept, probed = yield from stack.chunk(blocks, second[:, start : start + size], probes, start, cache)
+        kept, probed = yield from stack.chunk(
+            blocks, second[:, start : start + size], probes, cache.prefix + start, cache
+        )
         seconds.append(kept)
         firsts.append(probed)
     return torch.cat(seconds, dim=1), torch.cat(firsts, dim=1)
@@ -96,4 +99,4 @@ def _band(
     def run(hidden: Tensor, start: int) -> Tensor:
         return stack.run(feedback.band, hidden, stack.rows(start, hidden.shape[1]), cache)
 
-    return (yield from exact_band(run, feedback.mix, z_d, len(feedback.band)))
+    return (yield from exact_band(run, feedback.mix, z_d, len(feedback.band), cache.prefix))

@@ -41,6 +41,21 @@ class Readout:
             torch.cat([part.probabilities for part in parts]),
         )
 
+    def unrounded_logits(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """The targets' logits [tokens], projected in float32. In bfloat16 two choices would often tie."""
+        normed, logits, offset = at_least_float32(self.norm(hidden)), hidden.new_zeros(len(hidden)).float(), 0
+        for project in self.projections:
+            width = int(project.out_features)  # type: ignore[arg-type]
+            if (inside := (targets >= offset) & (targets < offset + width)).any():
+                weight, bias = project.weight, project.bias
+                assert isinstance(weight, Tensor)
+                rows = (targets[inside] - offset).to(weight.device)
+                logits[inside] = (normed[inside] * weight[rows].to(normed)).sum(-1)
+                if isinstance(bias, Tensor):
+                    logits[inside] += bias[rows].to(normed)
+            offset += width
+        return self._capped(logits)
+
     def _predict(self, hidden: Tensor, targets: Tensor, temperatures: Sequence[float], top: int) -> Steps[Predictions]:
         offset, totals, picked, best_logits, best_ids = 0, [], [], [], []
         for logits in self._slices(hidden):
@@ -64,8 +79,10 @@ class Readout:
     def _slices(self, hidden: Tensor) -> Iterator[Tensor]:
         normed = self.norm(hidden)
         for project in self.projections:
-            logits = at_least_float32(project(normed))
-            yield logits if self.softcap is None else self.softcap * torch.tanh(logits / self.softcap)
+            yield self._capped(at_least_float32(project(normed)))
+
+    def _capped(self, logits: Tensor) -> Tensor:
+        return logits if self.softcap is None else self.softcap * torch.tanh(logits / self.softcap)
 
 
 def _log_total(logits: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ class Stack:
     device: torch.device
     dtype: torch.dtype
     attention: AttentionKernel = stock_attention
+    spread: bool = False  # over several devices, each part handing its output back to `device`
 
     @property
     def depth(self) -> int:

@@ -79,8 +79,7 @@ def compare(lab: Lab, request: Request) -> Job[Run]:
 
 
 def _encode(model: Model, request: Request) -> Prompt:
-    encode = model.text.chat_prompt if model.text.chats else model.text.plain_prompt
-    prompt = encode(clean(request.prompt), request.bos)
+    prompt = model.text.prompt(clean(request.prompt), request.bos)
     limit = min(MAX_PROMPT_TOKENS, model.context - request.max_new_tokens)
     if len(prompt.ids) > limit:
         raise InputError(

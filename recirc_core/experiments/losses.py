@@ -1,20 +1,17 @@
 """Losses on one window of text, through the disk cache."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 
 import torch
 from torch import Tensor
 
-from recirc_core.engine import ENGINE_VERSION
 from recirc_core.engine.steps import Steps
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Lab
 from recirc_core.experiments.temperature import TEMPERATURES
 from recirc_core.models.many import Outcome, read_each, work
 from recirc_core.models.model import Setting
-from recirc_core.models.trained import TrainedMixer
-from recirc_core.settings import Prefill, Recirculation
+from recirc_core.settings import Prefill
 
 LIKELIEST = 5
 
@@ -36,18 +33,15 @@ def measure(
     `detailed` adds the other temperatures and the likeliest tokens.
     """
     model, stack = lab.model, lab.model.stack
-    targets = model.tensor(ids)[0, 1:]
     results: dict[Setting | None, Measured] = {}
 
     def key(setting: Setting | None) -> object:
-        assert isinstance(setting, Recirculation | TrainedMixer | None)
-        way = setting and [astuple(setting) if isinstance(setting, Recirculation) else _identity(setting), prefill]
-        return [ENGINE_VERSION, model.checkpoint.revision, model.dtype_name, stack.device.type, way, detailed, ids]
+        return lab.key(setting, prefill, detailed, ids)
 
     def read_out(outcome: Outcome) -> Steps[None]:
         setting = outcome.setting
         temperatures, top = (TEMPERATURES, LIKELIEST) if detailed else ((1.0,), 0)
-        predictions = yield from stack.readout.predict(outcome.hidden, targets, temperatures, top)
+        predictions = yield from stack.readout.predict(outcome.hidden, model.tensor(ids)[0, 1:], temperatures, top)
         if not predictions.losses.isfinite().all():
             raise InputError(f"The model's numbers overflowed with {setting or 'no recirculation'}.")
         results[setting] = {name: tensor.cpu().contiguous() for name, tensor in vars(predictions).items()}
@@ -61,11 +55,7 @@ def measure(
         if cached := lab.store.get(key(setting)):
             results[setting] = cached
             on_each(setting, cached)
-            yield work(stack.depth, [setting]) * len(targets)
+            yield work(stack.depth, [setting]) * (len(ids) - 1)
     if missing := [setting for setting in settings if setting not in results]:
         yield from read_each(model, ids[:-1], missing, prefill, read_out)
     return [results[setting] for setting in settings]
-
-
-def _identity(mixer: TrainedMixer) -> object:
-    return [mixer.source, mixer.destination, mixer.digest]

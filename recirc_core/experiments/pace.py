@@ -16,6 +16,7 @@ from recirc_core.models.model import Model
 from recirc_core.settings import PAPER_ALPHA, Recirculation
 
 _SAMPLE_TOKENS = 128
+_WARMING = Progress("Warming up")
 # Two passes, and a batched band runs somewhat slower for each row than a plain pass does.
 _PASSES_IN_A_SWEEP = 2.4
 
@@ -31,12 +32,16 @@ class Pace:
         return tokens * (_PASSES_IN_A_SWEEP * work(depth, settings) * self.block + len(settings) * self.readout)
 
 
+def exercise(model: Model) -> Job[None]:
+    """The least that takes both sides through every kernel that a timed run uses."""
+    for setting in (None, Recirculation(model.stack.depth - 1, model.stack.depth - 2, PAPER_ALPHA)):
+        yield from relay(model.stream(_sample(model)[:32], setting, 2, 0, 0, "auto", frozenset()), lambda _: _WARMING)
+
+
 @torch.inference_mode()
 def warm_up(model: Model) -> Job[Pace]:
-    stack, progress = model.stack, Progress("Warming up")
-    ids = [token % model.config.vocab_size for token in range(min(_SAMPLE_TOKENS, model.context - 2))]
-    for setting in (None, Recirculation(stack.depth - 1, stack.depth - 2, PAPER_ALPHA)):
-        yield from relay(model.stream(ids[:32], setting, 2, 0, 0, "auto", model.stop_ids), lambda _: progress)
+    stack, ids = model.stack, _sample(model)
+    yield from exercise(model)
 
     def timed(steps: Steps[Result]) -> tuple[Result, float]:
         started = time.perf_counter()
@@ -49,8 +54,12 @@ def warm_up(model: Model) -> Job[Pace]:
     for block in range(min(stack.depth, 8)):
         hidden, seconds = timed(plain_pass(stack, range(block, block + 1), hidden))
         blocks.append(seconds)
-        yield progress
+        yield _WARMING
     for _ in range(2):
         readouts.append(timed(stack.readout.predict(hidden[0], tokens[0]))[1])
-        yield progress
+        yield _WARMING
     return Pace(statistics.median(blocks), min(readouts))
+
+
+def _sample(model: Model) -> list[int]:
+    return [token % model.config.vocab_size for token in range(min(_SAMPLE_TOKENS, model.context - 2))]

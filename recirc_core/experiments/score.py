@@ -30,7 +30,7 @@ def score(
 ) -> Job[Score]:
     """`roles` says whose each scored token is. Only the user's own count, and by default all are theirs."""
     depth, codec = lab.model.stack.depth, lab.model.text
-    lab.model.feedback(setting)  # The cache must not answer for a setting that this model would refuse.
+    lab.model.check(setting)  # The cache must not answer for a setting that this model would refuse.
     documents = windows.token_documents()
     roles = roles or ["own"] * len(documents)
     meter = Meter("Scoring both sides", len(documents) * work(depth, [None, setting]))

@@ -8,6 +8,7 @@ import numpy as np
 
 from recirc_core.experiments.jobs import Job, Lab, Meter
 from recirc_core.experiments.losses import Measured, measure
+from recirc_core.experiments.team import gathered, own_share
 from recirc_core.experiments.windows import Windows
 from recirc_core.intervals import Losses, paired_change
 from recirc_core.models.many import batches, work
@@ -34,6 +35,7 @@ def sweep(
     result = Sweep(
         provenance=lab.provenance(), text=windows.use, beta=settings[0].beta, ramp=settings[0].ramp, cells=[]
     )
+    settings = own_share(settings)
     meter = Meter("Reading the text with the plain model", count * work(depth, [None, *settings]))
     plain: list[Losses] = []
     for ids in windows.ids:
@@ -62,4 +64,4 @@ def sweep(
         unfinished: dict[Recirculation, list[Losses]] = {setting: [] for setting in batch}
         for ids in windows.ids:
             yield from meter.track(measure(lab, ids, list(unfinished), prefill, on_each=partial(record, unfinished)))
-    return result
+    return result.model_copy(update={"cells": gathered(result.cells)})

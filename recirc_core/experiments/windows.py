@@ -1,13 +1,15 @@
 """Cutting documents into the windows that are scored."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recirc_core.engine.steps import Result
 from recirc_core.errors import InputError
+from recirc_core.experiments.jobs import Job, Lab
 from recirc_core.models.model import Model
 from recirc_core.records import TextUse
 from recirc_core.settings import whole_number
@@ -65,6 +67,21 @@ def cut(
         raise InputError("The text is too short to score: it needs at least two tokens.")
     share = min(1, characters / sum(map(len, corpus.documents))) if queue and left < 2 else 1
     return Windows.of(windows, documents, corpus.name, share, bos)
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The arguments of `cut`, for a caller that has no model yet."""
+
+    corpus: Corpus
+    max_tokens: int
+    window: int = DEFAULT_WINDOW
+    bos: bool = True
+    spread: bool = False
+
+
+def on_excerpt(lab: Lab, experiment: Callable[..., Job[Result]], excerpt: Excerpt, **arguments: object) -> Job[Result]:
+    return experiment(lab, cut(lab.model, **vars(excerpt)), **arguments)
 
 
 def _bodies(model: Model, text: str, size: int, most_tokens: int) -> Iterator[list[int]]:

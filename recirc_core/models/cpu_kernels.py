@@ -45,6 +45,11 @@ class PackedLinear(nn.Module):
         super().__init__()
         self.packed: Tensor = _ONEDNN._reorder_linear_weight(linear.weight.detach(), _TYPICAL_ROWS)
         self.bias = None if linear.bias is None else linear.bias.detach().clone()
+        self.out_features = linear.out_features
+
+    @property
+    def weight(self) -> Tensor:
+        return self.packed.to_dense()
 
     def forward(self, rows: Tensor) -> Tensor:
         if rows.requires_grad:

@@ -39,7 +39,7 @@ def choose_dtype(name: str, float32_bytes: int, free_bytes: int) -> torch.dtype:
     if name != "auto" and name not in DTYPES:
         raise InputError(f"The dtype must be auto, float32 or bfloat16, not {name!r}.")
     if name == "auto":
-        name = "float32" if 1.5 * float32_bytes + GIB <= free_bytes else "bfloat16"
+        name = "float32" if fits(float32_bytes, free_bytes) else "bfloat16"
     needed = float32_bytes * DTYPES[name].itemsize // 4
     if needed > free_bytes:
         raise InputError(
@@ -47,6 +47,18 @@ def choose_dtype(name: str, float32_bytes: int, free_bytes: int) -> torch.dtype:
             "Choose a smaller one."
         )
     return DTYPES[name]
+
+
+def fits(weight_bytes: int, free_bytes: int) -> bool:
+    """With room to work in."""
+    return 1.5 * weight_bytes + GIB <= free_bytes
+
+
+def gpu_rooms() -> dict[int, int]:
+    """The free bytes of each GPU that a model may be spread over."""
+    if on_zero_gpu() or not torch.cuda.is_available():
+        return {}
+    return {index: int(free) for index, free in get_max_memory().items() if isinstance(index, int)}
 
 
 def free_memory(device: torch.device) -> int:
@@ -59,6 +71,12 @@ def free_memory(device: torch.device) -> int:
     host = int(free.get("cpu") or free["mps"])
     limit = _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
     return min(host, limit[0] - _unreclaimable_memory()) if limit else host
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an error class of its own."""
+    said = any(words in str(error) for words in ("can't allocate memory", "not enough memory", "out of memory"))
+    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def usable_cores() -> int:

@@ -15,18 +15,21 @@ from recirc_core.models.checkpoints import Checkpoint, fetch, read_config
 from recirc_core.models.cpu_kernels import tune_for_cpu
 from recirc_core.models.families import auto_class, build_stack
 from recirc_core.models.model import Model
+from recirc_core.models.spreading import spread
 
 
 def load(name: str | os.PathLike[str], device: str = "auto", dtype: str = "auto") -> Model:
     """Load a model by its Hub name or from a folder.
 
     `device="auto"` takes CUDA, then Apple's MPS, then the CPU. `dtype="auto"` takes float32 if that leaves room to
-    work in, and bfloat16 otherwise.
+    work in, and bfloat16 otherwise. With `device="auto"`, a model that is too large for one GPU is spread over all.
     """
-    place = hardware.choose_device(device)
-    precision = hardware.choose_dtype(dtype, float32_bytes(read_config(os.fspath(name))), hardware.free_memory(place))
+    place, size = hardware.choose_device(device), float32_bytes(read_config(os.fspath(name)))
+    rooms = hardware.gpu_rooms() if device == "auto" else {}
+    precision = hardware.choose_dtype(dtype, size, sum(rooms.values()) or hardware.free_memory(place))
     checkpoint = fetch(os.fspath(name))
-    return adopt(load_stock(checkpoint, place, precision), checkpoint)
+    fits_one = len(rooms) < 2 or hardware.fits(size * precision.itemsize // 4, rooms[0])
+    return adopt(load_stock(checkpoint, place, precision, None if fits_one else rooms), checkpoint)
 
 
 def float32_bytes(config: PreTrainedConfig) -> int:
@@ -36,19 +39,26 @@ def float32_bytes(config: PreTrainedConfig) -> int:
     return int(compute_module_sizes(skeleton)[""])
 
 
-def load_stock(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Any:
-    """The model as transformers runs it."""
+def load_stock(
+    checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, rooms: dict[int, int] | None = None
+) -> Any:
+    """The model as transformers runs it, on one device or over GPUs that have so many bytes free."""
+    placement: dict[str, object] = {"device_map": None if hardware.on_zero_gpu() else {"": device}}
+    if rooms:
+        placement = {"device_map": "balanced", "max_memory": rooms}
     try:
         model, report = auto_class(read_config(str(checkpoint.folder))).from_pretrained(
             checkpoint.folder,
             dtype=dtype,
-            device_map=None if hardware.on_zero_gpu() else {"": device},
+            **placement,
             trust_remote_code=False,
             use_safetensors=True,
             output_loading_info=True,
         )
     except (OSError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"The weights of {checkpoint.name} could not be loaded: {error}") from error
+        raise InputError(
+            f"The weights of {checkpoint.name} could not be loaded from {checkpoint.folder}: {error}"
+        ) from error
     # transformers would fill the gaps with random numbers.
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"The checkpoint {checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}.")
@@ -58,6 +68,8 @@ def load_stock(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
 def adopt(stock: Any, checkpoint: Checkpoint) -> Model:
     """Hand a transformers model over to the engine. It no longer runs by itself afterwards."""
     stack = build_stack(stock)
+    if len({weight.device for weight in stock.parameters()}) > 1:
+        stack = spread(stock, stack)
     if stack.device.type == "cpu":
         hardware.limit_threads()
         stack = tune_for_cpu(stack)

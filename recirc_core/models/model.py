@@ -165,17 +165,21 @@ class Model:
             )
         return torch.tensor([checked], device=self.stack.device)
 
+    def check(self, setting: Setting) -> None:
+        if isinstance(setting, Trained):
+            setting.network_for(self.checkpoint)
+        elif not isinstance(setting, Recirculation):
+            raise InputError(f"The setting must be a Recirculation, a mixer or None, not {type(setting).__name__}.")
+        check_layers(setting, self.stack.depth)
+
     def feedback(self, setting: Setting | None) -> Feedback | None:
         if setting is None:
             return None
+        self.check(setting)
         if isinstance(setting, Trained):
-            network = self._placed(setting.network_for(self.checkpoint))
-            check_layers(setting, self.stack.depth)
+            network = self.placed(setting.network_for(self.checkpoint))
             # Its strength differs from token to token, so rounds stop by the strictest rule that they have.
             return Feedback(setting.source, setting.destination, network, STRONGEST_PARALLEL)
-        if not isinstance(setting, Recirculation):
-            raise InputError(f"The setting must be a Recirculation, a mixer or None, not {type(setting).__name__}.")
-        check_layers(setting, self.stack.depth)
         total = 1 if setting.beta == "convex" else min(setting.alpha + setting.beta, 1)
         strength = setting.alpha / total if total else 1
         return Feedback(setting.source, setting.destination, self.mixer([setting]), strength)
@@ -188,7 +192,7 @@ class Model:
             raise InputError(f'The prefill must be "auto" or "exact", not {prefill!r}.')
         return default_schedule(self.stack) if prefill == "auto" else None
 
-    def _placed(self, network: Mixer) -> Mixer:
+    def placed(self, network: Mixer) -> Mixer:
         if self.stack.device.type == "cpu":
             return network
         if network not in self._on_device:

@@ -1,5 +1,6 @@
 """Text to ids and back, by the checkpoint's own conventions."""
 
+import os
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,11 @@ _PLACEHOLDER = "\ue000"  # a private-use character, which no template holds or c
 _UNFINISHED = "\ufffd"  # what part of a character decodes to
 _LONGEST_CHARACTER = 4
 
+# Whether special names are split is a switch on the shared tokenizer. A fork must not inherit the lock held.
+_LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -26,8 +32,6 @@ class TextCodec:
         if not self.present_in(checkpoint):
             raise InputError(f"The model {checkpoint.name} has no tokenizer.")
         self._tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        # Whether special names are split is a switch on the shared tokenizer.
-        self._lock = threading.Lock()
         self._special = {id_ for id_, token in self._tokenizer.added_tokens_decoder.items() if token.special}
         self.chats: bool = self._tokenizer.chat_template is not None
         self.bos: list[int] = [] if self._tokenizer.bos_token_id is None else [self._tokenizer.bos_token_id]
@@ -41,10 +45,19 @@ class TextCodec:
         """Text as text: nothing is added, and a special token's name is only its letters."""
         return list(self._tokenize(text, as_text=True).input_ids)
 
+    def encode_as_tokenizer(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """As other tools do it: special names are control tokens, and the tokenizer adds what it usually does."""
+        with _LOCK:
+            ids = self._tokenizer(text, add_special_tokens=add_special_tokens, split_special_tokens=False).input_ids
+        return list(ids[1:] if self.bos and ids[:2] == self.bos * 2 and add_special_tokens else ids)
+
     def plain_prompt(self, text: str, bos: bool = True) -> Prompt:
         start = self.bos if bos else []
         ids = start + self.encode(text)
         return Prompt(ids, range(len(start), len(ids)))
+
+    def prompt(self, text: str, bos: bool = True) -> Prompt:
+        return (self.chat_prompt if self.chats else self.plain_prompt)(text, bos)
 
     def chat_prompt(self, text: str, bos: bool = True) -> Prompt:
         """One user turn in the checkpoint's template, with nothing added."""
@@ -73,7 +86,7 @@ class TextCodec:
         return stops
 
     def decode(self, ids: list[int]) -> str:
-        with self._lock:
+        with _LOCK:
             return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
     def piece(self, token: int) -> str:
@@ -94,7 +107,7 @@ class TextCodec:
         return str(self._tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True))
 
     def _tokenize(self, text: str, as_text: bool) -> Any:
-        with self._lock:
+        with _LOCK:
             return self._tokenizer(
                 text, add_special_tokens=False, split_special_tokens=as_text, return_offsets_mapping=True, verbose=False
             )

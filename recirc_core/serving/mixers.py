@@ -1,7 +1,6 @@
 """The owner's mixers: those in RECIRC_MIXERS, those saved under RECIRC_HOME, and those that ship."""
 
 import logging
-import os
 from pathlib import Path
 
 from recirc_core.adaptive.storage import CARD, load_mixer
@@ -9,12 +8,13 @@ from recirc_core.errors import InputError
 from recirc_core.locations import bundled, home
 from recirc_core.models.checkpoints import fetch
 from recirc_core.models.trained import TrainedMixer
+from recirc_core.serving import owner
 
 _log = logging.getLogger(__name__)
 
 
 def owners_mixers() -> list[TrainedMixer]:
-    named = [name.strip() for name in os.environ.get("RECIRC_MIXERS", "").split(",") if name.strip()]
+    named = owner.names("RECIRC_MIXERS")
     folders = (home() / "mixers", bundled("presets") / "mixers")
     found = [str(card.parent) for folder in folders for card in sorted(folder.glob(f"*/{CARD}"))]
     mixers = []
@@ -31,11 +31,3 @@ def suits(mixer: TrainedMixer, model: str) -> bool:
     if Path(model).is_dir():
         return mixer.base_digest == fetch(model).digest
     return mixer.base.model.lower() == model.lower()
-
-
-def training_allowed() -> bool:
-    """Training takes minutes, which a public Space can't give to every visitor."""
-    choice = os.environ.get("RECIRC_TRAINING", "").strip().lower()
-    if choice not in ("", "on", "1", "true", "off", "0", "false"):
-        raise InputError(f"RECIRC_TRAINING must be on or off, not {choice!r}.")
-    return choice in ("on", "1", "true") if choice else "SPACE_ID" not in os.environ

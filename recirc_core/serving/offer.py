@@ -1,6 +1,5 @@
 """The models that the owner offers, and what is known about each before it loads."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +8,7 @@ from recirc_core.models.checkpoints import has_chat_template, read_config
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.presets import preset_for
 from recirc_core.records import NamedSetting, Run, Sweep
+from recirc_core.serving import owner
 from recirc_core.serving.mixers import owners_mixers, suits
 
 FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -44,7 +44,7 @@ class Offer:
     @classmethod
     def from_owner(cls, names: Sequence[str]) -> "Offer":
         """The given models, or else those in RECIRC_MODELS. Only when none is named can the fallback step in."""
-        names = names or [name.strip() for name in os.environ.get("RECIRC_MODELS", "").split(",") if name.strip()]
+        names = names or owner.names("RECIRC_MODELS")
         if names:
             return cls(names, card_for(names[0]))
         try:

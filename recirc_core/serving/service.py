@@ -3,25 +3,28 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
-
-import torch
 
 from recirc_core.engine.steps import Result, relay
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab, Progress
+from recirc_core.experiments.compare import check_request, compare
+from recirc_core.experiments.jobs import Experiment, Job, Lab, Progress, explaining_memory
 from recirc_core.experiments.pace import Pace, warm_up
 from recirc_core.models import hardware
+from recirc_core.records import Request, Run
+from recirc_core.serving import owner
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.preparation import prepare
 from recirc_core.serving.shelf import Shelf, Slot
 from recirc_core.serving.worker import TURN_SECONDS, Worker
+from recirc_core.serving.zero_gpu import ZeroGpu, comparison_seconds
 from recirc_core.store import Store
 
 IDLE_AFTER_SECONDS = 2
+QUICK_PROMPT_CHARACTERS, QUICK_ANSWER_TOKENS = 4000, 256
 _log = logging.getLogger(__name__)
 
 
@@ -33,14 +36,17 @@ class ModelState:
 
 class Service:
     def __init__(self, offer: Offer) -> None:
-        self.offer, self.shelf = offer, Shelf()
+        self.offer, self._store, self._worker = offer, Store.default(), Worker()
+        self.shelf = Shelf(self._worker)
+        self._zero_gpu = ZeroGpu(self.shelf, self._store) if hardware.on_zero_gpu() else None
         # On ZeroGPU every moment of computing is charged to a visitor.
-        self.works_when_idle = not hardware.on_zero_gpu()
-        self._store, self._worker = Store.default(), Worker()
+        self.works_when_idle = owner.idle_work_allowed() and not self._zero_gpu
         self._last_visitor_turn = -float("inf")
         self._closed = threading.Event()
 
     def start(self) -> None:
+        if self._zero_gpu:
+            self.shelf.load_for_good(self.offer.names)
         self.shelf.ask_for(self.offer.default.name)
         if self.works_when_idle:
             threading.Thread(target=self._use_idle_time, daemon=True).start()
@@ -48,8 +54,22 @@ class Service:
     def close(self) -> None:
         self._closed.set()
 
-    def run(self, name: str, experiment: Callable[[Lab], Job[Result]]) -> Job[Result]:
-        """Wait for the model, then run the experiment in turns with everyone else's."""
+    def compare(self, name: str, request: Request, in_bulk: bool = False) -> Job[Run]:
+        """A comparison is the one job that can't resume, and a short one goes before all others."""
+        layers = self.offer.card(name).layers
+        check_request(request, layers)
+        experiment = partial(compare, request=request)
+        if self._zero_gpu:
+            return self._zero_gpu.run(name, experiment, comparison_seconds(request, layers))
+        short = len(request.prompt) <= QUICK_PROMPT_CHARACTERS and request.max_new_tokens <= QUICK_ANSWER_TOKENS
+        return self._in_turns(name, experiment, quick=short and not in_bulk)
+
+    def run(self, name: str, experiment: Experiment[Result]) -> Job[Result]:
+        if self._zero_gpu:
+            return self._zero_gpu.run(self.offer.card(name).name, experiment, None)
+        return self._in_turns(name, experiment, quick=False)
+
+    def _in_turns(self, name: str, experiment: Experiment[Result], quick: bool) -> Job[Result]:
         self._last_visitor_turn = time.monotonic()
         slot = self.shelf.ask_for(self.offer.card(name).name)
         while not slot.settled.wait(TURN_SECONDS):
@@ -59,10 +79,7 @@ class Service:
             slot.used_at = self._last_visitor_turn = time.monotonic()
             return progress
 
-        try:
-            return (yield from relay(self._worker.run(self._when_warm(slot, experiment)), note))
-        except (MemoryError, torch.OutOfMemoryError):
-            raise InputError("The machine ran out of memory. Try a shorter text or a smaller model.") from None
+        return (yield from relay(self._worker.run(explaining_memory(self._when_warm(slot, experiment)), quick), note))
 
     def pace(self, name: str) -> Pace | None:
         slot = self.shelf.slots.get(name)
@@ -90,7 +107,7 @@ class Service:
     def _needs_work(self, slot: Slot) -> bool:
         return slot.model is not None and not slot.prepared
 
-    def _when_warm(self, slot: Slot, experiment: Callable[[Lab], Job[Result]]) -> Job[Result]:
+    def _when_warm(self, slot: Slot, experiment: Experiment[Result]) -> Job[Result]:
         if (model := slot.model) is None:
             raise InputError(slot.error or f"{slot.name} was unloaded to make room. Please try again.")
         if slot.pace is None:

@@ -2,10 +2,11 @@
 
 import gc
 import logging
-import os
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
@@ -15,6 +16,8 @@ from recirc_core.models import hardware
 from recirc_core.models.checkpoints import fetch, read_config
 from recirc_core.models.loading import float32_bytes, load
 from recirc_core.models.model import Model
+from recirc_core.serving import owner
+from recirc_core.serving.worker import Worker
 
 DEFAULT_BUDGET_SHARE = 0.7
 # Beyond the weights: the tokenizer, and on a CPU the packed copy of a tied vocabulary projection.
@@ -38,16 +41,24 @@ class Slot:
 
 
 class Shelf:
-    def __init__(self) -> None:
-        self._room = hardware.free_memory(hardware.choose_device("auto"))
-        self.budget = _owners_budget() or int(DEFAULT_BUDGET_SHARE * self._room)
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._sealed = worker, False
+        self._room = sum(hardware.gpu_rooms().values()) or hardware.free_memory(hardware.choose_device("auto"))
+        self.budget = int((owner.memory_gib() or 0) * hardware.GIB or DEFAULT_BUDGET_SHARE * self._room)
         self.slots: dict[str, Slot] = {}
         self._listing, self._loading = threading.Lock(), threading.Lock()
+
+    def load_for_good(self, names: Sequence[str]) -> None:
+        """On this thread, now and never again, as ZeroGPU requires."""
+        self._sealed = True
+        for name in names:
+            self._fill(self.slots.setdefault(name, Slot(name)))
+            self._room -= self.slots[name].size
 
     def ask_for(self, name: str) -> Slot:
         """The model's slot, at once. A model that failed to load is tried again."""
         with self._listing:
-            if name not in self.slots or self.slots[name].error:
+            if not self._sealed and (name not in self.slots or self.slots[name].error):
                 self.slots[name] = Slot(name)
                 threading.Thread(target=self._fill, args=[self.slots[name]], daemon=True).start()
             self.slots[name].used_at = time.monotonic()
@@ -63,11 +74,14 @@ class Shelf:
             fetch(slot.name)
             with self._loading:
                 size = int(OVERHEAD * full_size * dtype.itemsize / 4)
-                slot.stage = "Waiting for room for"
-                self._make_room(size)
-                slot.stage = "Loading"
-                model = load(slot.name, dtype=str(dtype).removeprefix("torch."))
-                _ = model.text, model.stop_ids
+                loading = partial(_ready_model, slot.name, dtype)
+                if self._sealed:
+                    model = loading()
+                else:
+                    slot.stage = "Waiting for room for"
+                    self._make_room(size)
+                    slot.stage = "Loading"
+                    model = self._worker.call(loading)  # Beside a comparison it would skew the timing.
                 slot.model, slot.size, slot.used_at = model, size, time.monotonic()
         except InputError as error:
             slot.error = str(error)
@@ -92,9 +106,7 @@ class Shelf:
             torch.cuda.empty_cache()
 
 
-def _owners_budget() -> int | None:
-    text = os.environ.get("RECIRC_MEMORY_GIB", "")
-    try:
-        return int(float(text) * hardware.GIB) if text else None
-    except (ValueError, OverflowError):
-        raise InputError(f"RECIRC_MEMORY_GIB must be a number, not {text!r}.") from None
+def _ready_model(name: str, dtype: torch.dtype) -> Model:
+    model = load(name, dtype=str(dtype).removeprefix("torch."))
+    _ = model.text, model.stop_ids, model.checkpoint.digest
+    return model

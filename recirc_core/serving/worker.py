@@ -1,33 +1,69 @@
-"""One thread does all the computing, in short turns, first come first served.
+"""One thread does all the computing, in short turns, so nothing ever runs beside a timed step.
 
-So a visitor's sweep delays another's comparison by a turn at a time, and no other job runs beside a timed step.
+Jobs wait in two lines. While a quick one runs, the long ones get only a turn now and then.
 """
 
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from recirc_core.engine.steps import Result
+from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Progress
 
 TURN_SECONDS = 0.2
+LONG_JOBS_PAUSE_SECONDS = 3
+RUNNING_IN_A_LINE, LONGEST_LINE = 3, 16
 
 
 class Worker:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="recirc-worker")
+        self._lines: dict[bool, list[object]] = {True: [], False: []}  # by whether its jobs are quick
+        self._lock = threading.Lock()
+        self._long_turn_due = 0.0
 
-    def run(self, job: Job[Result]) -> Job[Result]:
-        """The job, reporting once a turn. Nothing is held between turns, so it can be dropped at any of them."""
+    def call(self, function: Callable[[], Result]) -> Result:
+        """For what can't be cut into turns."""
+        return self._thread.submit(function).result()
+
+    def run(self, job: Job[Result], quick: bool = False) -> Job[Result]:
+        """The job, reporting about once a turn. It computes only while it is iterated, and closing it ends it."""
+        line, progress = self._lines[quick], Progress("Starting")
+        with self._lock:
+            if len(line) >= LONGEST_LINE:
+                raise InputError("The server is busy. Your input is kept: please try again in a minute.")
+            line.append(job)
         try:
+            while (ahead := line.index(job)) >= RUNNING_IN_A_LINE:
+                yield Progress(f"Waiting in line, behind {ahead}")
+                time.sleep(TURN_SECONDS)
             while True:
-                progress, finished = self._thread.submit(_turn, job).result()
-                if progress is None:
-                    return finished[0]
+                if not quick and self._gives_way():
+                    time.sleep(TURN_SECONDS)
+                else:
+                    turn = self._thread.submit(_turn, job)
+                    while not wait([turn], timeout=3 * TURN_SECONDS).done:
+                        yield progress  # so that Stop is heard
+                    reported, finished = turn.result()
+                    if reported is None:
+                        return finished[0]
+                    progress = reported
                 yield progress
         finally:
+            with self._lock:
+                line.remove(job)
             with suppress(RuntimeError):  # The interpreter is shutting down.
                 self._thread.submit(job.close)
+
+    def _gives_way(self) -> bool:
+        with self._lock:
+            if self._lines[True] and time.monotonic() < self._long_turn_due:
+                return True
+            self._long_turn_due = time.monotonic() + LONG_JOBS_PAUSE_SECONDS
+            return False
 
 
 def _turn(job: Job[Result]) -> tuple[Progress | None, list[Result]]:

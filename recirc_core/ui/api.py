@@ -1,29 +1,45 @@
 """The named endpoints, for gradio_client. Every other event of the page is private."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import gradio as gr
 from gradio.events import api
 from pydantic import ValidationError
 
-from recirc_core.engine.steps import finish
+from recirc_core import texts
+from recirc_core.engine.steps import relay
 from recirc_core.errors import InputError
-from recirc_core.experiments.compare import check_request
-from recirc_core.experiments.compare import compare as run_compare
+from recirc_core.experiments.jobs import Job
+from recirc_core.experiments.score import score as run_score
+from recirc_core.experiments.windows import DEFAULT_WINDOW, Excerpt, on_excerpt
 from recirc_core.files import first_problem
-from recirc_core.records import DEFAULT_ANSWER_TOKENS, Request
+from recirc_core.models.trained import TrainedMixer, runnable
+from recirc_core.records import DEFAULT_ANSWER_TOKENS, Record, Request
 from recirc_core.serving.service import Service
-from recirc_core.settings import Recirculation, parse_beta
+from recirc_core.settings import Recirculation, parse_beta, whole_number
+from recirc_core.ui.text_tab import SCORE_BUDGETS
 from recirc_core.ui.visit import JOBS_AT_ONCE
+
+Replies = Iterator[dict[str, Any]]
 
 
 def add_endpoints(service: Service) -> None:
+    offer = service.offer
+
+    def setting_of(model: str, mixer: str, *fixed: Any) -> Recirculation | TrainedMixer:
+        source, destination, alpha, beta, ramp = fixed
+        if mixer:
+            return offer.mixer(model, mixer)
+        return Recirculation(source, destination, alpha, parse_beta(str(beta)), ramp)
+
     def compare(
         prompt: str,
-        source: int,
-        destination: int,
-        alpha: float,
-        model: str = service.offer.default.name,
+        source: int | None = None,
+        destination: int | None = None,
+        alpha: float | None = None,
+        model: str = offer.default.name,
         beta: float | str = 1.0,
         ramp: int = 0,
         max_new_tokens: int = DEFAULT_ANSWER_TOKENS,
@@ -31,17 +47,71 @@ def add_endpoints(service: Service) -> None:
         seed: int = 0,
         prefill: str = "auto",
         bos: bool = True,
-    ) -> dict[str, Any]:
+        mixer: str = "",
+    ) -> Replies:
         """Answer a prompt with and without recirculation. Returns a run, as the page saves it."""
-        try:
-            setting = Recirculation(source, destination, alpha, parse_beta(str(beta)), ramp)
+
+        def start() -> Job[Record]:
+            setting = setting_of(model, mixer, source, destination, alpha, beta, ramp)
             options = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed, "prefill": prefill}
             request = Request.model_validate({"prompt": prompt, "setting": setting, "bos": bos} | options)
-            check_request(request, service.offer.card(model).layers)
-            return finish(service.run(model, lambda lab: run_compare(lab, request))).model_dump(mode="json")
-        except ValidationError as error:
-            raise gr.Error(first_problem(error), print_exception=False) from error
-        except InputError as error:
-            raise gr.Error(str(error), print_exception=False) from error
+            return service.compare(model, request)
 
-    api(compare, api_name="compare", concurrency_limit=JOBS_AT_ONCE, concurrency_id="jobs")
+        yield from _replies(start)
+
+    def score(
+        text: str,
+        source: int | None = None,
+        destination: int | None = None,
+        alpha: float | None = None,
+        model: str = offer.default.name,
+        beta: float | str = 1.0,
+        ramp: int = 0,
+        max_tokens: int = 2048,
+        prefill: str = "auto",
+        bos: bool = True,
+        mixer: str = "",
+    ) -> Replies:
+        """Measure how recirculation changes perplexity on a text. Returns a score, as in a run."""
+
+        def start() -> Job[Record]:
+            setting = setting_of(model, mixer, source, destination, alpha, beta, ramp)
+            asked = Request.model_validate({"prompt": text, "setting": setting, "prefill": prefill, "bos": bos})
+            budget = whole_number("token budget", max_tokens, 2, max(SCORE_BUDGETS))
+            excerpt = Excerpt(texts.from_pasted(asked.prompt), budget, DEFAULT_WINDOW, asked.bos)
+            arguments: dict[str, Any] = {"setting": runnable(asked.setting), "prefill": asked.prefill}
+            return service.run(model, partial(on_excerpt, experiment=run_score, excerpt=excerpt, **arguments))
+
+        yield from _replies(start)
+
+    def models() -> list[dict[str, Any]]:
+        """The models on offer, with their number of layers, preset settings and mixers."""
+        listed: list[dict[str, Any]] = []
+        for name in offer.names:
+            try:
+                card = offer.card(name)
+            except InputError as error:
+                listed.append({"name": name, "problem": str(error)})
+            else:
+                settings, mixers = (
+                    [each.model_dump(mode="json") for each in kind] for kind in (card.settings, card.mixers)
+                )
+                listed.append(
+                    {"name": name, "layers": card.layers, "chats": card.chats, "settings": settings, "mixers": mixers}
+                )
+        return listed
+
+    for endpoint in (compare, score, models):
+        api(endpoint, api_name=endpoint.__name__, concurrency_limit=JOBS_AT_ONCE, concurrency_id="jobs")
+
+
+def _replies(start: Callable[[], Job[Record]]) -> Replies:
+    """Progress and then the result, which is what `predict` returns. A client that cancels or leaves ends the job."""
+    try:
+        result = yield from relay(start(), lambda progress: {"status": progress.label, "fraction": progress.fraction})
+    except ValidationError as error:
+        raise gr.Error(first_problem(error), print_exception=False) from error
+    except InputError as error:
+        # Gradio shows an error's text as HTML.
+        raise gr.Error(str(error).replace("<", "‹"), print_exception=False) from error
+    yield result.model_dump(mode="json")

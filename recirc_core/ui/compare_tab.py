@@ -6,7 +6,7 @@ import gradio as gr
 
 from recirc_core.errors import InputError
 from recirc_core.examples import Example, examples, harmful_setting
-from recirc_core.experiments.compare import MAX_PROMPT_CHARACTERS, MAX_PROMPT_TOKENS, check_request, compare
+from recirc_core.experiments.compare import MAX_PROMPT_CHARACTERS, MAX_PROMPT_TOKENS, check_request
 from recirc_core.records import Answers
 from recirc_core.ui import views
 from recirc_core.ui.controls import Controls
@@ -91,7 +91,7 @@ class CompareTab:
             cleared = self.result.showing(visit, None) if visit.run else {}
             return cleared | self.result.showing_answers(answers)
 
-        run = yield from self.jobs.run(values, card.name, lambda lab: compare(lab, request), show)
+        run = yield from self.jobs.follow(values, self.jobs.service.compare(card.name, request), show)
         yield {self.status: views.render("result.finished", run)} | self.result.showing(visit, run)
 
     def _is_unfit_for_examples(self, values: Values) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from recirc_core import wording
 from recirc_core.records import Effect
+from recirc_core.studies.results import Average
 
 # Blue against orange can be told apart with every common kind of colour blindness.
 BETTER, NEUTRAL, WORSE = "#1f6fd0", "#d9dbe0", "#d9620a"
@@ -45,27 +45,38 @@ def title(subject: str, detail: str) -> dict[str, Any]:
 
 
 def effect_bars(effects: Mapping[str, Effect], axis: str) -> go.Figure:
-    """A bar for each change in perplexity, with its interval. One within noise is pale."""
-    changes = [effect.change_percent for effect in effects.values()]
-    lows, highs = zip(*(each.interval_percent or (each.change_percent,) * 2 for each in effects.values()), strict=True)
+    values = {name: (each.change_percent, each.interval_percent) for name, each in effects.items()}
+    return _bars(values, axis, "Change in perplexity (%)", SMALLEST_PERCENT_SCALE)
+
+
+def average_bars(averages: Mapping[str, Average], axis: str) -> go.Figure:
+    values = {name: (each.mean, each.interval) for name, each in averages.items()}
+    return _bars(values, axis, "Change in surprise (nats)", SMALLEST_PERCENT_SCALE / 100)
+
+
+def _bars(
+    values: Mapping[str, tuple[float, tuple[float, float] | None]], axis: str, unit: str, smallest_scale: float
+) -> go.Figure:
+    """A bar for each change, with its interval. One within noise is pale."""
+    changes, intervals = zip(*values.values(), strict=True)
+    lows, highs = zip(*(interval or (change, change) for change, interval in values.values()), strict=True)
     bars = go.Bar(
-        x=list(map(literal, effects)),
+        x=list(map(literal, values)),
         y=changes,
         marker_color=[BETTER if change < 0 else WORSE for change in changes],
-        marker_opacity=[1 if effect.beyond_noise else 0.3 for effect in effects.values()],
+        marker_opacity=[1 if interval and interval[0] * interval[1] > 0 else 0.3 for interval in intervals],
         error_y={
             "array": [high - change for high, change in zip(highs, changes, strict=True)],
             "arrayminus": [change - low for low, change in zip(lows, changes, strict=True)],
             "color": MARK,
         },
-        hoverinfo="text",
-        hovertext=list(map(wording.effect, effects.values())),
+        hovertemplate="%{y:.3g}<extra></extra>",
     )
-    reach = 1.1 * max(SMALLEST_PERCENT_SCALE, *map(abs, lows + highs))
+    reach = 1.1 * max(smallest_scale, *map(abs, lows + highs))
     return blank_figure(bars).update_layout(
         height=320,
         xaxis={"title": f"{axis} (pale if within noise)", "type": "category"},
-        yaxis={"title": "Change in perplexity (%)", "range": [-min(reach, 100), reach], "zeroline": True},
+        yaxis={"title": unit, "range": [-min(reach, 100), reach], "zeroline": True},
     )
 
 

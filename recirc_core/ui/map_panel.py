@@ -1,13 +1,15 @@
 """The heatmap: picking a pair on it, and measuring it."""
 
+from functools import partial
 from typing import Any
 
 import gradio as gr
+import plotly.graph_objects as go
 
 from recirc_core import tables, wording
 from recirc_core.errors import InputError
 from recirc_core.experiments.sweep import sweep
-from recirc_core.experiments.windows import cut
+from recirc_core.experiments.windows import Excerpt, on_excerpt
 from recirc_core.models.many import every_pair
 from recirc_core.records import Sweep
 from recirc_core.serving.offer import Card
@@ -27,7 +29,7 @@ class MapPanel:
     def __init__(self, jobs: Jobs, controls: Controls, own: OwnText) -> None:
         self.jobs, self.controls, self.own = jobs, controls, own
         card = controls.offer.default
-        self.chart = chart(plots.heatmap(card.layers, card.heatmap, card.settings), elem_id="heatmap")
+        self.chart = chart(_pickable(card, card.heatmap), elem_id="heatmap")
         self.measure_button = gr.Button("Measure the map", size="md", elem_id="measure")
         self.status = html(elem_id="map-status")
         with gr.Accordion("About this map, and what to measure it on", open=False):
@@ -53,8 +55,7 @@ class MapPanel:
 
     def showing(self, visit: Visit, card: Card, measured: Sweep | None) -> Values:
         visit.heatmap = measured
-        figure = plots.heatmap(card.layers, measured, card.settings)
-        return {self.chart: drawing(figure), self.about: render("page.about_map", measured)}
+        return {self.chart: drawing(_pickable(card, measured)), self.about: render("page.about_map", measured)}
 
     def offer(self, values: Values) -> Values:
         """The button names the strength that it would measure, and how long that takes."""
@@ -73,18 +74,16 @@ class MapPanel:
             visit.owns_heatmap = True
             return self.showing(visit, card, measured)
 
-        measured = yield from self.jobs.run(
-            values,
-            card.name,
-            lambda lab: sweep(
-                lab,
-                cut(lab.model, corpus, values[self.budget], bos=values[controls.bos], spread=True),
-                pairs,
-                values[controls.prefill],
-            ),
-            show,
+        excerpt = Excerpt(corpus, values[self.budget], bos=values[controls.bos], spread=True)
+        experiment = partial(
+            on_excerpt, experiment=sweep, excerpt=excerpt, settings=pairs, prefill=values[controls.prefill]
         )
+        measured = yield from self.jobs.run(values, card.name, experiment, show)
         yield {self.status: render("page.warnings", measured.provenance, measured.text)} | show(measured)
+
+
+def _pickable(card: Card, measured: Sweep | None) -> go.Figure:
+    return plots.heatmap(card.layers, measured, card.settings).update_layout(meta={"marksPair": True})
 
 
 def _cells_csv(visit: Visit) -> tuple[str, str]:

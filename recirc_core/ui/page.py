@@ -12,10 +12,10 @@ from recirc_core.experiments.compare import check_request
 from recirc_core.files import read_record
 from recirc_core.links import from_link
 from recirc_core.records import MixerCard, Run
-from recirc_core.serving.mixers import training_allowed
 from recirc_core.serving.offer import Card
+from recirc_core.serving.owner import training_allowed
 from recirc_core.serving.service import Service
-from recirc_core.ui import runs_tab, text_tab, train_tab, views
+from recirc_core.ui import runs_tab, studies_tab, text_tab, train_tab, views
 from recirc_core.ui.api import add_endpoints
 from recirc_core.ui.compare_tab import CompareTab
 from recirc_core.ui.controls import OWN_SETTING, Controls, preset_choices
@@ -52,6 +52,8 @@ class Page:
                 self.text = text_tab.TextTab(jobs, controls, own)
             with gr.Tab("Find a setting"):
                 self.search = SearchTab(jobs, controls, own, self.compare.map)
+            with gr.Tab(studies_tab.TITLE):
+                self.studies = studies_tab.StudiesTab(jobs, controls, own)
             with gr.Tab(train_tab.TITLE):
                 self.train = train_tab.TrainTab(jobs, controls, own) if training_allowed() else None
                 if self.train is None:
@@ -62,7 +64,7 @@ class Page:
 
     def _wire(self) -> None:
         controls, compare = self.controls, self.compare
-        self.reminders = [tab.current_setting for tab in (self.text, self.runs)]
+        self.reminders = [tab.current_setting for tab in (self.text, self.studies, self.runs)]
         offers: list[Any] = [compare.map.measure_button, self.search.find_button, self.search.curve_button]
         offers += [self.train.start] if self.train else []
         of_setting = [compare.diagram, compare.origin, controls.preset, *self.reminders, *offers]

@@ -33,7 +33,9 @@ def colour_limit(changes: Sequence[float]) -> float:
     return next((limit for limit in (SMALLEST_PERCENT_SCALE, 1, 2, 5, 10, 20) if limit >= wanted), 50)
 
 
-def heatmap(layers: int, measured: Sweep | None, settings: Sequence[NamedSetting] = ()) -> go.Figure:
+def heatmap(
+    layers: int, measured: Sweep | None, settings: Sequence[NamedSetting] = (), limit: float | None = None
+) -> go.Figure:
     cells = {(cell.source, cell.destination): cell for cell in (measured.cells if measured else [])}
     sources, destinations = list(range(1, layers)), list(range(layers - 1))
 
@@ -76,7 +78,7 @@ def heatmap(layers: int, measured: Sweep | None, settings: Sequence[NamedSetting
     strength = ""
     if measured and cells:
         strength = f" at strength {describe_strength(measured.cells[0].alpha, measured.beta, measured.ramp)}"
-    limit = colour_limit([cell.change_percent for cell in cells.values()])
+    limit = limit or colour_limit([cell.change_percent for cell in cells.values()])
     return figure.update_layout(
         title=_title(f"Change in perplexity{strength}", measured),
         height=470,
@@ -102,7 +104,6 @@ def heatmap(layers: int, measured: Sweep | None, settings: Sequence[NamedSetting
                 },
             },
         },
-        meta={"marksPair": True},
     )
 
 

@@ -1,15 +1,12 @@
 """Runs side by side: pinned ones, a list of prompts, and saved files."""
 
-from functools import partial
 from pathlib import Path
 
 import gradio as gr
 
 from recirc_core import tables, texts
 from recirc_core.errors import InputError
-from recirc_core.experiments.compare import check_request, compare
-from recirc_core.experiments.jobs import Job, Lab, stage
-from recirc_core.records import Request, Run
+from recirc_core.experiments.jobs import stage
 from recirc_core.ui import views
 from recirc_core.ui.controls import Controls
 from recirc_core.ui.result_panel import ResultPanel, shown_run
@@ -67,16 +64,13 @@ class RunsTab:
             raise InputError("The list is empty. Write one prompt on each line.")
         _check_room(visit, len(prompts))
 
-        def one(number: int, request: Request, lab: Lab) -> Job[Run]:
-            label = f"Prompt {number + 1} of {len(prompts)}"
-            return stage(compare(lab, request), label, number / len(prompts), number / len(prompts))
-
         problems = []
         for number, prompt in enumerate(prompts):
             try:
                 request = template.model_copy(update={"prompt": prompt})
-                check_request(request, card.layers)
-                visit.pinned.append((yield from self.jobs.run(values, card.name, partial(one, number, request))))
+                label, done = f"Prompt {number + 1} of {len(prompts)}", number / len(prompts)
+                job = stage(self.jobs.service.compare(card.name, request, in_bulk=True), label, done, done)
+                visit.pinned.append((yield from self.jobs.follow(values, job)))
             except InputError as error:
                 problems.append(f"Prompt {number + 1} was left out. {error}")
             yield {self.table: views.render("result.table", visit.pinned)}

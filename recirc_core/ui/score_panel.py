@@ -22,7 +22,7 @@ class ScorePanel:
         self.outputs = [self.summary, self.tokens, self.rivals, self.plot, self.strengths]
 
         def inspect(state: Visit, event: gr.EventData) -> str:
-            score, index = current(state), event.index
+            score, index = current(state), getattr(event, "index", -1)
             known = score is not None and isinstance(index, int) and 0 <= index < len(score.tokens)
             return render("score.rivals", score.tokens[index] if score and known else None)
 

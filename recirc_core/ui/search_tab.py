@@ -1,11 +1,13 @@
 """Looking for a setting: the strength curve of one pair, and the whole search with its held-out verdict."""
 
+from functools import partial
+
 import gradio as gr
 
 from recirc_core import texts, wording
 from recirc_core.experiments.sweep import every_strength, sweep
 from recirc_core.experiments.tune import Plan, split, tune
-from recirc_core.experiments.windows import cut
+from recirc_core.experiments.windows import Excerpt, on_excerpt
 from recirc_core.records import Sweep
 from recirc_core.serving.preparation import QUICK_MAP_TOKENS
 from recirc_core.settings import Recirculation
@@ -83,7 +85,9 @@ class SearchTab:
             return self.heatmap.showing(visit, card, measured)
 
         yield {self.use_button: gr.update(visible=False)}
-        tuning = yield from self.jobs.run(values, card.name, lambda lab: tune(lab, *parts, plan), show)
+        tuning = yield from self.jobs.run(
+            values, card.name, partial(tune, tuning=parts[0], held_out=parts[1], plan=plan), show
+        )
         visit.found = tuning.setting
         label = f"Use {tuning.setting}" if tuning.helps else f"Try {tuning.setting} anyway"
         verdict = {
@@ -95,24 +99,17 @@ class SearchTab:
     def draw_curve(self, values: Values) -> Updates:
         controls, visit = self.controls, values[self.jobs.visit]
         strengths, corpus = every_strength(controls.fixed(values)), self.own.corpus(values, values[self.text])
-        measured = yield from self.jobs.run(
-            values,
-            values[controls.model],
-            lambda lab: sweep(
-                lab,
-                cut(lab.model, corpus, CURVE_TOKENS, bos=values[controls.bos], spread=True),
-                strengths,
-                values[controls.prefill],
-                stop_early=False,
-            ),
-        )
+        excerpt = Excerpt(corpus, CURVE_TOKENS, bos=values[controls.bos], spread=True)
+        options = {"settings": strengths, "prefill": values[controls.prefill], "stop_early": False}
+        experiment = partial(on_excerpt, experiment=sweep, excerpt=excerpt, **options)
+        measured = yield from self.jobs.run(values, values[controls.model], experiment)
         yield {self.curve_status: views.render("score.curve", measured)} | self._showing_curve(visit, measured)
 
     def use_found(self, visit: Visit) -> object:
         return self.controls.showing_setting(visit.found) if visit.found else gr.skip()
 
     def use_point(self, visit: Visit, event: gr.EventData) -> object:
-        if visit.curve is None:
+        if visit.curve is None or not isinstance(getattr(event, "x", None), int | float):
             return gr.skip()
         cell = min(visit.curve.cells, key=lambda cell: abs(cell.alpha - event.x))
         return self.controls.showing_setting(

@@ -7,16 +7,21 @@ from pathlib import Path
 
 import gradio as gr
 from starlette.requests import Request
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from recirc_core.adaptive.storage import MAX_MIXER_BYTES
 from recirc_core.errors import InputError
 from recirc_core.locations import bundled
+from recirc_core.serving import owner
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
 from recirc_core.ui.page import Page
+from recirc_core.ui.visit import JOBS_AT_ONCE
 from recirc_core.ui.widgets import PLOTLY_ROUTE, script
+
+# Gradio would hand an upload to anyone who has its address. The page never needs one back.
+FILE_ROUTES = ("/gradio_api/file={rest:path}", "/gradio_api/file/{rest:path}")
 
 # The visitor's own fonts, since Gradio's default ones come from another host.
 THEME = gr.themes.Base(
@@ -39,7 +44,7 @@ THEME = gr.themes.Base(
 
 
 def launch(models: Sequence[str], port: int | None) -> None:
-    service = Service(Offer.from_owner(models))
+    logins, service = owner.logins(), Service(Offer.from_owner(models))
     if service.offer.notice:
         print(service.offer.notice, file=sys.stderr)
     blocks = Page(service).blocks.queue(max_size=64)
@@ -51,7 +56,11 @@ def launch(models: Sequence[str], port: int | None) -> None:
             css_paths=bundled("assets") / "style.css",
             head=f"<script>{script('page')}</script>",
             favicon_path=bundled("assets") / "icon.svg",
-            app_kwargs={"routes": [Route(f"/{PLOTLY_ROUTE}", _plotly)]},
+            app_kwargs={
+                "routes": [Route(f"/{PLOTLY_ROUTE}", _plotly), *(Route(path, _refuse) for path in FILE_ROUTES)]
+            },
+            auth=logins or None,
+            max_threads=2 * JOBS_AT_ONCE,  # so that jobs, which mostly wait, leave threads for clicks
             max_file_size=MAX_MIXER_BYTES,
             footer_links=["api", "settings"],
             run_history=False,
@@ -62,6 +71,10 @@ def launch(models: Sequence[str], port: int | None) -> None:
         raise InputError(f"The server could not start: {error}") from error
     finally:
         service.close()
+
+
+def _refuse(request: Request) -> Response:
+    return Response("This server hands out no files.", status_code=403)
 
 
 def _plotly(request: Request) -> FileResponse:

@@ -1,6 +1,7 @@
 """The visitor's own text: scored here, and offered to the other tabs."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ from recirc_core import tables, texts
 from recirc_core.adaptive.material import Material, read_material
 from recirc_core.errors import InputError
 from recirc_core.experiments.score import score
-from recirc_core.experiments.windows import DEFAULT_WINDOW, cut
+from recirc_core.experiments.windows import DEFAULT_WINDOW, Excerpt, on_excerpt
 from recirc_core.ui.controls import Controls
 from recirc_core.ui.score_panel import ScorePanel
 from recirc_core.ui.visit import Jobs, Updates, Visit
 from recirc_core.ui.widgets import Values, download, html
 
 TITLE = "Your own text"
+SCORE_BUDGETS = [512, 2048, 8192, 16384]
 BUNDLED = "Bundled passages"
 
 
@@ -79,7 +81,7 @@ class TextTab:
                     own.column.render()
                     self.budget = budget_picker(
                         "Read up to",
-                        [512, 2048, 8192, 16384],
+                        SCORE_BUDGETS,
                         2048,
                         f"From the start, in windows of {DEFAULT_WINDOW:,}.",
                     )
@@ -97,16 +99,11 @@ class TextTab:
     def score(self, values: Values) -> Updates:
         controls, visit = self.controls, values[self.jobs.visit]
         setting, corpus = controls.setting(values), self.own.corpus(values)
-        visit.score = yield from self.jobs.run(
-            values,
-            values[controls.model],
-            lambda lab: score(
-                lab,
-                cut(lab.model, corpus, values[self.budget], bos=values[controls.bos]),
-                setting,
-                values[controls.prefill],
-            ),
+        excerpt = Excerpt(corpus, values[self.budget], bos=values[controls.bos])
+        experiment = partial(
+            on_excerpt, experiment=score, excerpt=excerpt, setting=setting, prefill=values[controls.prefill]
         )
+        visit.score = yield from self.jobs.run(values, values[controls.model], experiment)
         yield {self.status: ""} | self.panel.showing(visit.score)
 
 

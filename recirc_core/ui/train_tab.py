@@ -1,17 +1,18 @@
 """Training a mixer on the visitor's text. The result is theirs alone, until they close the page."""
 
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import get_args
 
 import gradio as gr
 
 from recirc_core import texts, wording
-from recirc_core.adaptive.learner import Economy
-from recirc_core.adaptive.lessons import prepare_lessons
+from recirc_core.adaptive.course import Course, take_course
 from recirc_core.adaptive.material import Material, split
 from recirc_core.adaptive.storage import zipped
-from recirc_core.adaptive.training import Design, Training, recipe_for
+from recirc_core.adaptive.training import Design, recipe_for
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import LossCurve, Recipe, Variant
 from recirc_core.ui import training_plots, views
@@ -21,7 +22,6 @@ from recirc_core.ui.visit import Jobs, Updates, Visit
 from recirc_core.ui.widgets import INSTANT, Values, chart, download, drawing, html
 
 TITLE = "Train a mixer"
-HELD_OUT_TOKENS = 3072
 
 
 class TrainTab:
@@ -55,7 +55,7 @@ class TrainTab:
 
         inputs = [*controls.of_measuring, *own.inputs, self.text, *self.options]
         jobs.on(self.start.click, self.train, inputs, self.outputs, self.status)
-        jobs.on(self.keep.click, self.conclude, [], self.outputs, self.status)
+        jobs.on(self.keep.click, partial(self._follow, end_here=True), [], self.outputs, self.status)
         use.click(self.use, jobs.visit, [*controls.picker.inputs, self.status], **INSTANT)
 
     def offer(self, values: Values) -> Values:
@@ -71,38 +71,39 @@ class TrainTab:
         else:
             material, unseen = split(self.own.material(values))
 
-        def learn(lab: Lab) -> Job[None]:
-            lessons = yield from prepare_lessons(
-                lab.model, material, [(unseen, recipe.window)], recipe, HELD_OUT_TOKENS
-            )
-            fresh = Training(lab, design, recipe, lessons)
-            if visit.training is None or visit.training.run != fresh.run:
-                visit.training = fresh
-            visit.training.lessons = lessons
-            yield from visit.training.learn(lab, Economy(recompute=recipe.window > 512))
+        course = Course(card.name, design, recipe, material, unseen)
+        if visit.course is None or visit.course[0] != course:
+            try:
+                visit.course = course, TemporaryDirectory(ignore_cleanup_errors=True)
+            except OSError as error:
+                raise InputError(f"Training needs a temporary folder, and none can be made: {error}") from error
+        return self._follow(values, end_here=False)
+
+    def _follow(self, values: Values, end_here: bool) -> Updates:
+        visit: Visit = values[self.jobs.visit]
+        if visit.course is None:
+            raise InputError("Nothing has been trained yet.")
+        course, folder = visit.course
 
         def show(curve: LossCurve) -> Values:
             if not curve.trained:
                 return {}
-            figure = training_plots.loss_curve(curve, recipe.steps)
-            return {self.curve: drawing(figure), self.keep: gr.update(visible=True), self.by_position: ""} | {
+            return {
+                self.curve: drawing(training_plots.loss_curve(curve, course.recipe.steps)),
+                self.keep: gr.update(visible=True),
                 self.verdict: views.render("mixer.stoppable"),
                 self.actions: gr.update(visible=False),
+                self.by_position: "",
             }
 
-        yield from self.jobs.run(values, card.name, learn, show)
-        yield from self.conclude(values)
-
-    def conclude(self, values: Values) -> Updates:
-        visit: Visit = values[self.jobs.visit]
-        if (training := visit.training) is None or not training.learner.steps:
-            raise InputError("Nothing has been trained yet.")
-        mixer = visit.trained = yield from self.jobs.run(values, training.base.model, training.conclude)
+        experiment = partial(take_course, course=course, folder=Path(folder.name), end_here=end_here)
+        mixer, warnings = yield from self.jobs.run(values, course.model, experiment, show)
+        visit.trained = mixer
         yield {
             self.status: "",
             self.keep: gr.update(visible=False),
             self.actions: gr.update(visible=True),
-            self.verdict: views.render("mixer.trained", mixer, training.lessons.warnings),
+            self.verdict: views.render("mixer.trained", mixer, warnings),
             self.curve: drawing(training_plots.loss_curve(mixer.curve, mixer.steps)),
             self.by_position: drawing(training_plots.by_position(mixer.held_out[0])),
         }

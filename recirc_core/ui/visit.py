@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gradio as gr
 
-from recirc_core.adaptive.training import Training
+from recirc_core.adaptive.course import Course
 from recirc_core.engine.steps import Result, relay
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab, Progress
+from recirc_core.experiments.jobs import Experiment, Job, Progress
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import Run, Score, Sweep
 from recirc_core.serving.service import Service
+from recirc_core.serving.worker import LONGEST_LINE
 from recirc_core.settings import Recirculation
 from recirc_core.ui import views
 from recirc_core.ui.widgets import INSTANT, Values
 
-JOBS_AT_ONCE = 24
+JOBS_AT_ONCE = 2 * LONGEST_LINE + 8  # more than the worker takes, so that it is the one to say "busy"
 Updates = Generator[Values, None, None]
 
 
@@ -44,7 +46,7 @@ class Visit:
     curve: Sweep | None = None
     pinned: list[Run] = field(default_factory=list)
     mixers: list[TrainedMixer] = field(default_factory=list)  # their own
-    training: Training | None = None
+    course: tuple[Course, TemporaryDirectory[str]] | None = None  # with the folder that it resumes from
     trained: TrainedMixer | None = None
     # Once visitors have results of their own, the stored ones no longer replace them.
     owns_run: bool = False
@@ -72,13 +74,13 @@ class Jobs:
     ) -> None:
         """A job takes over from the same visitor's earlier one with the same status line."""
 
-        def handle(values: Values) -> Iterator[Values]:
+        def handle(values: Values, event: gr.EventData) -> Iterator[Values]:
             tickets, ticket = values[self.visit].tickets, Ticket(status)
             if earlier := tickets.get(status):
                 earlier.stopped = earlier.replaced = True
             tickets[status] = ticket
             try:
-                yield from job(values | {Ticket: ticket})
+                yield from job(values | {Ticket: ticket, gr.EventData: event})
             except _Stopped:
                 yield {status: gr.skip() if ticket.replaced else views.notice("Stopped.")}
             except InputError as error:
@@ -99,10 +101,15 @@ class Jobs:
         self,
         values: Values,
         model: str,
-        experiment: Callable[[Lab], Job[Result]],
+        experiment: Experiment[Result],
         show: Callable[[Any], Values] = lambda so_far: {},
     ) -> Generator[Values, None, Result]:
-        """An experiment's progress as updates to the page. `show` draws each new partial result.
+        return self.follow(values, self.service.run(model, experiment), show)
+
+    def follow(
+        self, values: Values, job: Job[Result], show: Callable[[Any], Values] = lambda so_far: {}
+    ) -> Generator[Values, None, Result]:
+        """A job's progress as updates to the page. `show` draws each new partial result.
 
         Once the job is stopped nothing more is shown or returned, so it can't disturb what the visitor did next.
         """
@@ -118,7 +125,7 @@ class Jobs:
             return {ticket.status: views.render("page.progress", progress)} | (show(shown) if fresh else {})
 
         yield update(Progress("Starting"))
-        result = yield from relay(self.service.run(model, experiment), update)
+        result = yield from relay(job, update)
         if ticket.stopped:
             raise _Stopped
         return result

@@ -54,7 +54,7 @@ def real_app(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def tiny_app(tmp_path_factory, checkpoint):
-    """Tiny models with no presets. As on ZeroGPU nothing is computed unasked, so their maps stay empty."""
+    """Tiny models with no presets. Nothing is computed unasked, so their maps stay empty."""
     models = f"{checkpoint()},{checkpoint(chats=True)},/no/such/model"
-    with running_app(tmp_path_factory.mktemp("tiny"), RECIRC_MODELS=models, SPACES_ZERO_GPU="true") as address:
+    with running_app(tmp_path_factory.mktemp("tiny"), RECIRC_MODELS=models, RECIRC_IDLE_WORK="off") as address:
         yield address

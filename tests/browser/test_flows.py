@@ -3,12 +3,9 @@
 import re
 
 import pandas as pd
-import pytest
-from gradio_client import Client
-from gradio_client.exceptions import AppError
 from playwright.sync_api import expect
 
-from recirc_core import Recirculation, texts
+from recirc_core import texts
 from tests.browser.helpers import (
     box,
     choose,
@@ -205,17 +202,3 @@ def test_pinned_runs_and_a_list_of_prompts(visit, tiny_app, tmp_path):
         "Second",
         "'@third",
     ]
-
-
-def test_the_compare_endpoint(tiny_app, model):
-    client = Client(tiny_app, verbose=False, analytics_enabled=False)
-    assert list(client.view_api(return_format="dict")["named_endpoints"]) == ["/compare"]
-    run = client.predict(prompt="Hello", source=4, destination=1, alpha=0.5, api_name="/compare")
-    assert run["answers"]["recirculated"]["ids"] == model.generate(
-        model.text.plain_prompt("Hello").ids, Recirculation(4, 1, 0.5), 48
-    )
-    for bad, cause in (({"model": "/etc"}, "not offered"), ({"alpha": "NaN"}, "finite"), ({"prefill": "x"}, "prefill")):
-        with pytest.raises(AppError, match=cause):
-            client.predict(
-                **{"prompt": "Hello", "source": 4, "destination": 1, "alpha": 0.5} | bad, api_name="/compare"
-            )

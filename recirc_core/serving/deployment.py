@@ -1,0 +1,119 @@
+"""Putting the app on a Hugging Face Space, with what its owner has prepared, since a Space's disk doesn't last."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import HfApi, SpaceHardware, get_token
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+from recirc_core.adaptive.storage import save_mixer
+from recirc_core.errors import InputError
+from recirc_core.locations import bundled
+from recirc_core.presets import file_name, preset_for
+from recirc_core.serving.mixers import owners_mixers, suits
+
+_ANY_DEPTH = 1024
+_ABOUT = "\n# Recirculation Explorer\n\nTry recirculation (arXiv:2608.17981) on a frozen transformer.\n"
+
+
+@dataclass(frozen=True)
+class Space:
+    name: str
+    models: Sequence[str]
+    hardware: str
+    private: bool
+    store_token: bool
+
+    def __post_init__(self) -> None:
+        for name in (self.name, *self.models):
+            try:
+                validate_repo_id(name)
+            except ValueError:
+                name_is_valid = False
+            else:
+                name_is_valid = "/" in name and not Path(name).is_dir()
+            if not name_is_valid:
+                raise InputError(f"{name!r} is not a Hugging Face name, OWNER/NAME. A Space can't use a local folder.")
+        if self.hardware not in (known := [each.value for each in SpaceHardware]):
+            raise InputError(f"There is no hardware called {self.hardware!r}. Choose from {', '.join(known)}.")
+
+
+def deploy(space: Space, dry_run: bool) -> Iterator[str]:
+    """Says what it does. A dry run makes the same checks, and changes nothing."""
+    if not (token := get_token()) and not dry_run:
+        raise InputError("No Hugging Face token was found. Run `hf auth login`, or set HF_TOKEN to one that can write.")
+    hub = HfApi(token=token)
+    try:
+        if token:
+            yield from _check_models(hub, space)
+        else:
+            yield "No token was found, so access to the models was not checked."
+        with tempfile.TemporaryDirectory() as scratch:
+            files = gather(Path(scratch), space.models)
+            yield f"{len(files)} files for {space.name}, on {space.hardware}, offering {', '.join(space.models)}."
+            yield from (f"  {file}" for file in files if file.startswith("presets/"))
+            yield f"Your token is {'' if space.store_token else 'not '}stored as the Space's secret HF_TOKEN."
+            if dry_run:
+                yield "This was a dry run: nothing was changed."
+            else:
+                yield f"Deployed. It takes some minutes to build: {_upload(hub, space, Path(scratch), str(token))}"
+    except InputError:
+        raise
+    except Exception as error:  # The HTTP client's errors differ between versions of huggingface_hub.
+        reason = error.server_message if isinstance(error, HfHubHTTPError) and error.server_message else error
+        said = str(reason).replace(token, "(the token)") if token else reason
+        raise InputError(f"The deployment failed, and is safe to repeat: {said}") from None
+
+
+def gather(folder: Path, models: Sequence[str]) -> list[str]:
+    """Lay out the Space's repository."""
+    ignored = shutil.ignore_patterns("__pycache__", "bundled")
+    shutil.copytree(Path(__file__).parents[1], folder / "recirc_core", ignore=ignored)
+    for name in ("assets", "presets"):
+        shutil.copytree(bundled(name), folder / name, ignore=shutil.ignore_patterns("mixers"))
+    for name in ("app.py", "requirements.txt"):
+        shutil.copy(bundled(name), folder / name)
+    front_matter = bundled("README.md").read_text(encoding="utf-8").split("---\n")[1]
+    (folder / "README.md").write_text(f"---\n{front_matter}---\n{_ABOUT}", encoding="utf-8")
+    for model in models:
+        preset = preset_for(model, _ANY_DEPTH, untuned=False)
+        if preset.settings or preset.heatmap or preset.example:
+            (folder / "presets" / file_name(model)).write_text(preset.model_dump_json(), encoding="utf-8")
+    for mixer in owners_mixers():
+        if any(suits(mixer, model) for model in models):
+            save_mixer(mixer, folder / "presets" / "mixers" / mixer.digest[:12])
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def _check_models(hub: HfApi, space: Space) -> Iterator[str]:
+    for model in space.models:
+        try:
+            hub.auth_check(model)
+        except GatedRepoError:
+            raise InputError(
+                f"Your token can't read {model}. Accept its licence on huggingface.co, or choose others with --model."
+            ) from None
+        except RepositoryNotFoundError:
+            raise InputError(f"There is no model {model} that your token can read.") from None
+        about = hub.model_info(model)
+        if (about.gated or about.private) and not space.store_token:
+            yield f"{model} won't load until the Space has a secret HF_TOKEN. Add one in its settings."
+
+
+def _upload(hub: HfApi, space: Space, folder: Path, token: str) -> str:
+    hardware = SpaceHardware(space.hardware)
+    address = hub.create_repo(
+        space.name, repo_type="space", space_sdk="gradio", space_hardware=hardware, private=space.private, exist_ok=True
+    )
+    hub.request_space_hardware(space.name, hardware)
+    hub.add_space_variable(space.name, "RECIRC_MODELS", ",".join(space.models))
+    if space.store_token:
+        hub.add_space_secret(space.name, "HF_TOKEN", token)
+    # Old code goes. Presets and mixers from an earlier deployment stay.
+    stale = ["recirc_core/*", "assets/*"]
+    hub.upload_folder(repo_id=space.name, repo_type="space", folder_path=folder, delete_patterns=stale)
+    return str(address)

@@ -1,0 +1,87 @@
+"""The server as others reach it: its endpoints, what it keeps to itself, a login, and ZeroGPU."""
+
+import json
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from gradio_client import Client
+from gradio_client.exceptions import AppError
+from playwright.sync_api import expect
+
+from recirc_core import Recirculation, texts
+from tests.browser.helpers import compare, open_tab, running_app
+
+SETTING = {"source": 4, "destination": 1, "alpha": 0.5}
+
+
+@pytest.fixture(scope="module")
+def client(tiny_app):
+    return Client(tiny_app, verbose=False, analytics_enabled=False)
+
+
+def status_of(address, content=None):
+    request = urllib.request.Request(
+        address, content and json.dumps(content).encode(), {"Content-Type": "application/json"}
+    )
+    try:
+        return urllib.request.urlopen(request).status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def test_the_named_endpoints(client, model):
+    assert list(client.view_api(return_format="dict")["named_endpoints"]) == ["/compare", "/score", "/models"]
+    run = client.predict(prompt="Hello", **SETTING, api_name="/compare")
+    assert run["answers"]["recirculated"]["ids"] == model.generate(
+        model.text.prompt("Hello").ids, Recirculation(**SETTING), 48
+    )
+    scored = client.predict(texts.passages("tuning").documents[0], **SETTING, max_tokens=200, api_name="/score")
+    assert scored["change"]["tokens"] == 199
+    assert [each.get("layers") for each in client.predict(api_name="/models")] == [6, 6, None]
+
+
+@pytest.mark.parametrize("endpoint", ["/compare", "/score"])
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ({"model": "/etc"}, "not offered"),
+        ({"mixer": "/etc"}, "only a mixer that the owner offers"),
+        ({"alpha": "NaN"}, "finite"),
+        ({"source": 6}, "out of range"),
+        ({"ramp": [1]}, "whole number"),
+        ({"prefill": "x"}, "prefill"),
+    ],
+)
+def test_the_server_checks_every_value(client, endpoint, bad, cause):
+    with pytest.raises(AppError, match=cause):
+        client.predict("Hello", **SETTING | bad, api_name=endpoint)
+
+
+def test_neither_uploads_nor_the_servers_files_are_handed_out(visit, tiny_app, tmp_path):
+    page = visit(tiny_app)
+    open_tab(page, "Your own text")
+    (tmp_path / "private.txt").write_text("For my eyes only")
+    with page.expect_response("**/upload?*") as uploaded:
+        page.locator("#own-files input[type=file]").set_input_files(tmp_path / "private.txt")
+    for path in (*uploaded.value.json(), tmp_path / "private.txt"):
+        assert Path(path).exists()
+        assert status_of(f"{tiny_app}gradio_api/file={path}") == 403
+
+
+def test_a_login_guards_a_zero_gpu_server(visit, browser, checkpoint, tmp_path):
+    environment = {"RECIRC_LOGINS": "ada:open sesame", "RECIRC_MODELS": checkpoint(), "SPACES_ZERO_GPU": "true"}
+    environment |= {
+        "PYTHONPATH": str(Path(__file__).parents[1] / "stand_ins"),
+        "GPU_QUOTA": "15",
+        "OMP_NUM_THREADS": "1",
+    }
+    with running_app(tmp_path, **environment) as address, browser.new_context() as context:
+        assert status_of(f"{address}gradio_api/call/compare", {"data": ["Hello", 4, 1, 0.5]}) == 401
+        context.request.post(f"{address}login", form={"username": "ada", "password": "open sesame"})
+        page = visit(address, storage_state=context.storage_state())
+        compare(page, "On the GPU")
+        page.locator("#compare").click()
+        expect(page.locator("#status")).to_contain_text("minutes a day")
+        page.close()

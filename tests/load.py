@@ -1,0 +1,133 @@
+"""A bounded load test. It starts its own server on loopback: `python -m tests.load MODEL OTHER_MODEL`."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+from gradio_client import Client
+from gradio_client.exceptions import AppError
+from playwright.sync_api import expect, sync_playwright
+
+from tests.browser.helpers import box, chromium_path, open_tab, point, running_app
+
+VISITORS, REQUESTS, SWITCHES = 20, 200, 10
+
+
+def connect(address):
+    return Client(address, verbose=False, analytics_enabled=False)
+
+
+def request_of(number, models, length=8):
+    setting = {"source": 4 + number % 2, "destination": 1 + number % 3, "alpha": 0.02 + 0.01 * (number % 20)}
+    sampling = {"temperature": 0.7, "seed": number, "max_new_tokens": length}
+    return {"prompt": f"Visitor {number} says", "model": models[number % len(models)], **setting, **sampling}
+
+
+def outcome(run):
+    return [side["ids"] for side in run["answers"].values()], [
+        round(each["recirculated"], 4) for each in run["score"]["tokens"]
+    ]
+
+
+def click_seconds(page):
+    """From the press of the mouse until the page shows the pair."""
+    seconds = []
+    for source in (5, 4, 3) * 3:
+        place, started = point(page, "heatmap", 1, source), time.perf_counter()
+        page.mouse.click(*place)
+        page.wait_for_function(f"document.querySelector('#source input').value == {source}")
+        seconds.append(time.perf_counter() - started)
+        page.wait_for_timeout(500)
+    return seconds
+
+
+def crowd(address, models, page):
+    """Every fifth visitor stops, and a tab is closed in mid-answer."""
+    clients = [connect(address) for _ in range(VISITORS)]
+
+    def visit(number):
+        job = clients[number].submit(**request_of(number, models), api_name="/compare")
+        if number % 5 == 4:
+            time.sleep(2)
+            job.cancel()
+            return "stopped"
+        try:
+            return outcome(job.result(timeout=600))
+        except AppError as error:
+            return "busy" if "busy" in str(error) else str(error)
+
+    leaver = page.context.new_page()
+    leaver.goto(address)
+    leaver.locator("#compare").click()
+    expect(leaver.locator("#status progress")).to_be_visible()
+    with ThreadPoolExecutor(VISITORS) as pool:
+        results = pool.map(visit, range(VISITORS))
+        leaver.close()
+        clicks = click_seconds(page)
+    report = {"as alone": 0, "stopped": 0, "busy": 0, "wrong": 0}
+    for number, result in enumerate(results):
+        if result not in ("stopped", "busy"):
+            alone = outcome(clients[0].predict(**request_of(number, models), api_name="/compare"))
+            result = "as alone" if result == alone else "wrong"
+        report[result] += 1
+    return report | {"median click, s": statistics.median(clicks), "slowest click, s": max(clicks)}
+
+
+def beside_long_jobs(address, models, page):
+    client = connect(address)
+
+    def comparison(number):
+        started = time.perf_counter()
+        run = client.predict(**request_of(number, models[:1], 32) | {"temperature": 0}, api_name="/compare")
+        return {
+            "seconds": time.perf_counter() - started,
+            "tokens/s": run["answers"]["plain"]["timing"]["tokens_per_second"],
+        }
+
+    report = {"alone": comparison(100)}
+    for number, (tab, button, status) in enumerate(
+        (("Compare", "measure", "map-status"), ("Train a mixer", "train", "train-status")), 101
+    ):
+        open_tab(page, tab)
+        page.locator(f"#{button}").click()
+        expect(page.locator(f"#{status}")).to_contain_text("of")
+        report[f"beside {button}"] = comparison(number)
+        page.get_by_role("button", name="Stop").filter(visible=True).click()
+        expect(page.locator(f"#{status} progress")).to_have_count(0)
+    return report
+
+
+def memory(address, models):
+    """The server's resident GiB after each model's turn. Its budget holds one model, so each switch reloads."""
+    client, sizes = connect(address), []
+    (server,) = (child for child in psutil.Process().children() if "app.py" in " ".join(child.cmdline()))
+    for turn in range(SWITCHES + 1):
+        for number in range(REQUESTS // SWITCHES if turn else 1):
+            client.predict(**request_of(1000 * turn + number, [models[turn % 2]], 2), api_name="/compare")
+        sizes.append(round(server.memory_info().rss / 2**30, 2))
+    return sizes
+
+
+def main(models):
+    expect.set_options(timeout=120_000)
+    environment = {"RECIRC_MODELS": ",".join(models), "RECIRC_IDLE_WORK": "off"}
+    with tempfile.TemporaryDirectory() as home:
+        with running_app(Path(home), **environment) as address, sync_playwright() as playwright:
+            for number in range(len(models)):
+                connect(address).predict(**request_of(200 + number, models), api_name="/compare")
+            page = playwright.chromium.launch(executable_path=chromium_path()).new_context().new_page()
+            page.goto(address)
+            expect(box(page, "source")).to_be_visible()
+            print(json.dumps({"crowd": crowd(address, models, page)}), flush=True)
+            print(json.dumps({"a comparison": beside_long_jobs(address, models, page)}), flush=True)
+        with running_app(Path(home), RECIRC_MEMORY_GIB="0.0001", **environment) as address:
+            print(json.dumps({"memory": memory(address, models)}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:3])

@@ -1,0 +1,94 @@
+"""Our adapter against the harness's own `hf` model, on items of our own."""
+
+import sys
+import types
+
+import pytest
+from lm_eval.evaluator import evaluate as run_harness
+from lm_eval.models.huggingface import HFLM
+
+from recirc_core import Recirculation, texts
+from recirc_core.engine.steps import finish
+from recirc_core.locations import bundled
+from recirc_core.studies.evaluation import Benchmark, evaluate, harness_samples
+from recirc_core.studies.harness_tasks import multiple_choice, named_task
+
+QUESTIONS, SUMS = (bundled("assets") / "tasks" / name for name in ("questions.jsonl", "sums.jsonl"))
+GAPS = [
+    {"question": f"The {thing} is big, so the _ won.", "choices": [thing, "mouse"], "answer": 0}
+    for thing in ("cat", "ox")
+]
+SETTING = Recirculation(4, 1, 0.9)
+
+
+def both_logs(lab, tasks, **options):
+    ours, _ = finish(harness_samples(lab, tasks, Benchmark("any", True, **options), None, "auto", 0))
+    (theirs,) = run_harness(HFLM(lab.model.checkpoint.name, device="cpu"), tasks, bootstrap_iters=0)["samples"].values()
+    return ours, theirs[-len(ours) :]
+
+
+@pytest.mark.parametrize("rows", [texts.json_lines(QUESTIONS), GAPS], ids=["questions", "gaps"])
+def test_likelihoods_are_those_of_the_hf_model(lab, rows):
+    for ours, theirs in zip(*both_logs(lab, multiple_choice("own", rows)), strict=True):
+        assert [chance for chance, _ in ours["filtered_resps"]] == pytest.approx(
+            [chance for chance, _ in theirs["filtered_resps"]], abs=1e-3
+        )
+        assert (ours["acc"], ours["acc_norm"]) == (theirs["acc"], theirs["acc_norm"])
+
+
+def test_generations_are_those_of_the_hf_model(lab):
+    tasks = named_task("gsm8k_cot_zeroshot", texts.json_lines(SUMS)[:4], False)
+    tasks["tasks"]["gsm8k_cot_zeroshot"].set_config(
+        "generation_kwargs", {"max_gen_toks": 24, "until": ["e"]}, update=True
+    )
+    ours, theirs = ([sample["resps"] for sample in log] for log in both_logs(lab, tasks))
+    assert ours == theirs
+    assert any(text for ((text,),) in ours)
+
+
+def test_the_command_pairs_the_two_sides(recirc):
+    result = recirc("eval", "--data", QUESTIONS, "--source", 4, "--destination", 1, "--alpha", 1, "--json")
+    assert (result["items"], result["chance"], result["at_chance"]) == (24, 0.25, True)
+    assert 24 * result["difference"] == pytest.approx(result["gained"] - result["lost"])
+    assert result["margin_change"] != 0
+    assert all((flip["recirculated"] == flip["right_answer"]) == flip["gained"] for flip in result["flipped"])
+
+
+def test_humaneval_needs_its_flag_and_hands_the_scorer_whole_programs(lab, mixer, monkeypatch):
+    """The real scorer comes from the Hub and runs what it is given. This one only listens, and passes one try."""
+    heard = []
+
+    def compute(references, predictions, k):
+        heard.append((references, predictions))
+        return {"pass@1": float(len(heard) == 3)}, None
+
+    scorer = types.SimpleNamespace(load=lambda name: types.SimpleNamespace(compute=compute))
+    monkeypatch.setitem(sys.modules, "evaluate", scorer)
+    monkeypatch.setenv("HF_ALLOW_CODE_EVAL", "0")
+    rows = [{"prompt": "def one():\n", "test": "def check(f): assert f() == 1", "entry_point": "one"}]
+    options = {"rows": rows, "samples": 2, "temperature": 1.0, "max_new_tokens": 12}
+    with pytest.raises(ValueError, match="--run-generated-code"):
+        finish(evaluate(lab, Benchmark("humaneval", True, **options), mixer))
+    assert heard == []
+
+    result = finish(evaluate(lab, Benchmark("humaneval", True, run_code=True, **options), mixer))
+    _, *tries = heard  # The task tests its scorer as it loads.
+    assert [references for references, _ in tries] == [["def check(f): assert f() == 1\ncheck(one)"]] * 4
+    programs = [program for _, ((program,),) in tries]
+    assert all(program.startswith("def one():\n") for program in programs)
+    assert programs[0] != programs[1]
+    assert (result.task, result.plain_accuracy, result.lost) == ("humaneval (pass@2)", 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "Name a task"),
+        (["--data", SUMS], 'Item 1 of sums must have a "question"'),
+        (["--data", QUESTIONS, "--metric", "bleu"], "acc, acc_norm"),
+        (["gsm8k", "--data", SUMS, "--samples", 3], "temperature above 0"),
+    ],
+)
+def test_bad_input_is_named(recirc, arguments, cause):
+    with pytest.raises(SystemExit, match=cause):
+        recirc("eval", *arguments)
