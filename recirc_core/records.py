@@ -62,6 +62,7 @@ class Recipe(Record):
     steps: Annotated[int, Field(ge=1, le=100_000)] = 60
     batch: Annotated[int, Field(ge=1, le=4096)] = 4
     window: Annotated[int, Field(ge=8)] = 128
+    short_window: Annotated[int, Field(ge=8)] | None = None  # for all windows of a step but the first
     rounds: Annotated[int, Field(ge=1, le=64)] = 2
     learning_rate: Annotated[float, Field(gt=0, le=10)]
     weight_decay: NonNegativeFloat

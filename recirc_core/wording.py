@@ -109,7 +109,7 @@ def training(mixer: MixerCard) -> str:
     recipe = mixer.recipe
     return (
         f"Trained on {mixer.data.name}: {count(mixer.steps, 'step')} of {count(recipe.batch, 'window')} of "
-        f"{recipe.window:,} tokens{'' if recipe.bos else ' without BOS'}, as {mixer.variant.replace('-', ' ')}."
+        f"{'up to ' if recipe.short_window else ''}{recipe.window:,} tokens{'' if recipe.bos else ' without BOS'}, as {mixer.variant.replace('-', ' ')}."
     )
 
 

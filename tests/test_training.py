@@ -76,6 +76,11 @@ def test_neither_the_held_out_text_nor_economy_changes_the_mixer(lab, tmp_path):
     assert distance(finish(run(lab, tmp_path / "thrifty", economy=Economy(1, True))), usual) < 1e-4
 
 
+def test_a_step_can_mix_window_lengths(model):
+    samples = lessons_for(model, RECIPE.model_copy(update={"short_window": 8})).samples
+    assert [len(sample.ids) for sample in samples[:6]] == [32, 8, 8] * 2
+
+
 def test_documents_are_split_whole_and_copies_stay_together():
     documents = [Document(f"text {number % 10}") for number in range(30)]
     assert [len(part.documents) for part in split(Material("x", documents))] == [8, 2]

@@ -62,9 +62,11 @@ class Learner:
     def _accumulate(self, stack: Stack, feedback: Feedback, own: Sequence[Sample], economy: Economy) -> Steps[Tensor]:
         self.optimizer.zero_grad()
         tokens = CPU_TOKENS_AT_ONCE if stack.device.type == "cpu" else ACCELERATOR_TOKENS_AT_ONCE
-        size, sums = economy.micro_batch or max(1, tokens // self.recipe.window), torch.zeros(2)
-        for start in range(0, len(own), size):
-            ids, targets = (each.to(stack.device) for each in _padded(own[start : start + size]))
+        waiting, sums = sorted(own, key=lambda sample: -len(sample.ids)), torch.zeros(2)
+        while waiting:
+            size = economy.micro_batch or max(1, tokens // len(waiting[0].ids))
+            ids, targets = (each.to(stack.device) for each in _padded(waiting[:size]))
+            del waiting[:size]
             losses = yield from backpropagate(stack, feedback, ids, targets, self.recipe.rounds, economy.recompute)
             sums += torch.tensor(losses)
         return sums.to(stack.device)

@@ -4,7 +4,7 @@ import hashlib
 import random
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from recirc_core import wording
@@ -76,7 +76,8 @@ def prepare_lessons(
     while len(samples) < wanted:
         epochs += 1
         for sample in islice(cutter.shuffled(order, spacing=1), wanted - len(samples)):
-            samples.append(sample)
+            shortened = replace(sample, ids=sample.ids[: recipe.short_window])
+            samples.append(shortened if len(samples) % recipe.batch and shortened.scored else sample)
             yield Progress("Preparing the text", len(samples) / wanted)
     seen = sketch(sample.ids for sample in samples)
 

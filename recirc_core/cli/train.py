@@ -38,6 +38,7 @@ def train(
     steps: Annotated[int | None, Option(help="60 by default.")] = None,
     window: Annotated[int | None, Option(help="Tokens in a window, BOS included: 128 by default.")] = None,
     batch: Annotated[int | None, Option(help="Windows in a step, over all processes: 4 by default.")] = None,
+    short_window: Annotated[int | None, Option(help="Cut all windows of a step but the first to this.")] = None,
     alpha: Annotated[float | None, Option(help="Where a mixer starts (0.1), or the fixed strength (0.07).")] = None,
     beta: Annotated[str | None, Option(help="Where a mixer starts (0.9), or the fixed beta (1).")] = None,
     ramp: opt.Ramp = None,
@@ -61,7 +62,7 @@ def train(
     as_json: opt.Json = False,
 ) -> None:
     """Train a mixer for adaptive recirculation, and judge it on held-out text."""
-    sizes = {"steps": steps, "window": window, "batch": batch, "rounds": rounds}
+    sizes = {"steps": steps, "window": window, "short_window": short_window, "batch": batch, "rounds": rounds}
     recipe = recipe_for(variant, **sizes, learning_rate=learning_rate, anneal=anneal, bos=bos, seed=seed)
     material = read_material(files, column)
     material = Material(text_name or material.name, material.documents)
