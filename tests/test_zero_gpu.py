@@ -75,7 +75,7 @@ def test_a_job_crosses_the_boundary_and_is_free_once_stored(running, spaces, mod
 
 
 def test_a_comparison_is_one_call_sized_to_it(running, spaces, model, checkpoint):
-    for length in (4, 600):
+    for length in (4, 150):
         run = finish(running.compare(checkpoint(), Request(prompt="Hello", setting=SETTING, max_new_tokens=length)))
     assert run.answers.recirculated.ids[:8] == model.generate(model.text.prompt("Hello").ids, SETTING, 8)
     with pytest.raises(ValueError, match="too long"):

@@ -64,4 +64,6 @@ def sweep(
         unfinished: dict[Recirculation, list[Losses]] = {setting: [] for setting in batch}
         for ids in windows.ids:
             yield from meter.track(measure(lab, ids, list(unfinished), prefill, on_each=partial(record, unfinished)))
-    return result.model_copy(update={"cells": gathered(result.cells)})
+    cells = {(cell.source, cell.destination, cell.alpha): cell for cell in result.cells}
+    in_order = [cells[setting.source, setting.destination, setting.alpha] for setting in settings]
+    return result.model_copy(update={"cells": gathered(in_order)})
