@@ -45,6 +45,15 @@ def screenshots(page: Page) -> None:
         page.locator("#score").click()
         expect(page.locator("#text-deltas-summary")).to_contain_text("noise")
         between("own-text.png", "#masthead", "#text-deltas-summary")
+        open_tab(page, "Experiments")
+        page.locator("#run-study").click()
+        expect(page.locator("#study-findings")).to_contain_text("accuracy")
+        between("experiment.png", "#study", "#study-findings")
+        open_tab(page, "Compare")
+        page.get_by_role("radio", name="Adaptive").check()
+        page.locator("#compare").click()
+        expect(page.locator("#token-deltas-strengths")).to_contain_text("The mixer chose")
+        between("adaptive.png", "#token-deltas-strengths", "#token-deltas-strengths")
 
 
 def tradeoff(page: Page, benchmark: str) -> None:

@@ -31,7 +31,8 @@ def visit(browser):
         page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
         page.goto(address)
         if address.startswith("http"):
-            page.wait_for_function("document.querySelector('#heatmap .chart')?.layout?.shapes?.length")
+            page.wait_for_function("document.querySelector('#heatmap .chart')?.layout")
+            expect(page.locator("#measure")).to_contain_text("at strength")
         return page
 
     yield open_page

@@ -26,9 +26,10 @@ def run(page, study):
 def test_each_experiment_is_one_click(visit, tiny_app):
     assert {*SIGNS, ONE_TOKEN} == set(STUDIES)
     page = visit(tiny_app)
-    box(page, "alpha").fill("0.3")
-    open_tab(page, "Experiments")
     for study, sign in SIGNS.items():
+        open_tab(page, "Compare")
+        box(page, "alpha").fill("1" if study == "Multiple choice" else "0.05")
+        open_tab(page, "Experiments")
         run(page, study)
         expect(page.locator("#study-findings")).to_contain_text(sign)
         expect(page.locator("#study-findings")).to_contain_text("The paper's result")
