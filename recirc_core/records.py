@@ -98,6 +98,7 @@ class TrainingData(Record):
     name: str
     documents: NonNegativeInt
     tokens: NonNegativeInt  # that the loss covered, repeats included
+    longest: NonNegativeInt  # of the windows, which short documents don't fill
     digest: str  # of the training windows
 
 
@@ -123,10 +124,10 @@ class MixerCard(Record):
         return f"{self.source}→{self.destination} with a mixer trained on {self.data.name}"
 
     def length_warning(self, tokens: int) -> str | None:
-        if tokens <= self.recipe.window:
+        if tokens <= self.data.longest:
             return None
         return (
-            f"This mixer was trained on windows of {self.recipe.window:,} tokens, and here it read {tokens:,} at a "
+            f"This mixer was trained on windows of {self.data.longest:,} tokens, and here it read {tokens:,} at a "
             "stretch. Its gain may not carry that far, and it may do harm."
         )
 

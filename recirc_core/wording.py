@@ -109,7 +109,8 @@ def training(mixer: MixerCard) -> str:
     recipe = mixer.recipe
     return (
         f"Trained on {mixer.data.name}: {count(mixer.steps, 'step')} of {count(recipe.batch, 'window')} of "
-        f"{'up to ' if recipe.short_window else ''}{recipe.window:,} tokens{'' if recipe.bos else ' without BOS'}, as {mixer.variant.replace('-', ' ')}."
+        f"up to {mixer.data.longest:,} tokens{'' if recipe.bos else ' without BOS'}, "
+        f"as {mixer.variant.replace('-', ' ')}."
     )
 
 
@@ -146,15 +147,20 @@ def text_used(use: TextUse) -> str:
     return f"Used {share} of {use.name}: {count(use.tokens, 'token')} in {count(use.windows, 'window')}."
 
 
-def warnings(provenance: Provenance, use: TextUse) -> list[str]:
-    return [NO_BOS_WARNING] * (not use.bos) + [BFLOAT16_WARNING] * (provenance.dtype == "bfloat16")
+def warnings(provenance: Provenance, bos: bool) -> list[str]:
+    return [NO_BOS_WARNING] * (not bos) + [BFLOAT16_WARNING] * (provenance.dtype == "bfloat16")
+
+
+def mixer_caveats(mixer: MixerCard) -> list[str]:
+    overlaps = dict.fromkeys(filter(None, (overlap(each.overlap, each.text.name) for each in mixer.held_out)))
+    return [*overlaps, *["It was trained and judged without BOS, which inflates gains."] * (not mixer.recipe.bos)]
 
 
 def score_warnings(score: Score) -> list[str]:
     of_mixer = []
     if isinstance(score.setting, MixerCard):
         of_mixer = [score.setting.length_warning(score.text.window), overlap(score.overlap, score.text.name)]
-    return [*warnings(score.provenance, score.text), *filter(None, of_mixer)]
+    return [*warnings(score.provenance, score.text.bos), *filter(None, of_mixer)]
 
 
 def machine(provenance: Provenance) -> str:

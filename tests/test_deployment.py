@@ -121,6 +121,11 @@ def test_the_token_is_stored_only_when_asked(deploy, hub):
     assert hub.posts["secrets"] == {"key": "HF_TOKEN", "value": TOKEN}
 
 
+def test_deploying_again_keeps_the_hardware_and_the_models(deploy, hub):
+    assert "Deployed" in deploy("a/b")
+    assert list(hub.posts) == ["create"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

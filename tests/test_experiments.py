@@ -227,7 +227,7 @@ class TestCompare:
     def test_without_bos_the_first_token_is_shown_but_not_scored(self, lab):
         result = finish(compare(lab, self.REQUEST.model_copy(update={"bos": False}))).score
         assert "".join(t.before + t.text for t in result.tokens if t.role == "own") == self.REQUEST.prompt
-        assert wording.warnings(result.provenance, result.text) == [wording.NO_BOS_WARNING]
+        assert wording.warnings(result.provenance, result.text.bos) == [wording.NO_BOS_WARNING]
 
     def test_one_token_without_bos_has_nothing_to_score(self, lab):
         run = finish(compare(lab, self.REQUEST.model_copy(update={"prompt": "a", "bos": False})))

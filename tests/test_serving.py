@@ -133,7 +133,7 @@ def test_a_full_line_says_busy_and_frees_its_places():
 def test_long_jobs_give_way_to_quick_ones(monkeypatch):
     monkeypatch.setattr("recirc_core.serving.worker.LONG_JOBS_PAUSE_SECONDS", 1000)
     worker = Worker()
-    long, quick = worker.run(Progress(str(step)) for step in itertools.count()), worker.run(endless(), quick=True)
+    long, quick = worker.run(Progress(str(step)) for step in itertools.count()), worker.run(endless(), "quick")
     reached = next(progress for progress in long if progress.label.isdigit())
     next(quick)
     assert [next(long), next(long)] == [reached, reached]

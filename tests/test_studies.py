@@ -53,7 +53,7 @@ def test_recirculating_only_some_tokens_follows_the_definition(lab, stock):
 def test_the_token_study_reaches_every_lag_and_class(lab):
     result = finish(token_study(lab, cut(lab.model, TEXT, 300), SETTING, 24))
     assert (next(iter(result.by_lag)), list(result.by_lag)[-1]) == ("1", "129 to 256")
-    assert list(result.by_position) == ["1 to 15", "16 to 63", "64 to 255", "256 to 299"]
+    assert list(result.by_position) == ["1 to 15", "16 to 63", "64 to 255", "256 to 266"]
     verbs = result.by_word_class["verbs"]
     assert 1 + verbs.difference.change_percent / 100 == pytest.approx(
         (100 + verbs.words.change_percent) / (100 + verbs.random.change_percent)
@@ -113,6 +113,11 @@ def test_contextualization_has_40_stories_of_each_type_at_every_distance():
 def test_the_paired_test_is_mcnemars_for_separate_items(gained, lost):
     tail = sum(math.comb(gained + lost, k) for k in range(min(gained, lost) + 1)) / 2 ** (gained + lost)
     assert sign_flip_test([1] * gained + [-1] * lost + [0] * 7) == pytest.approx(min(1, 2 * tail))
+
+
+def test_the_interval_claims_no_more_than_the_exact_test():
+    result = accuracies([(Trial("", "", 0.5, n), Reply(n >= 4, ""), Reply(True, "")) for n in range(9)])
+    assert (result.p_value, result.interval[0]) == (0.125, 0)
 
 
 def test_variants_of_one_story_count_once():

@@ -105,6 +105,25 @@ def test_pairs_count_their_responses_alone(model, chat_model, tmp_path, chats):
     assert mixer.held_out[0].change.tokens == sum(len(lab.model.text.encode(d.text)) for d in held_out.documents)
 
 
+def test_a_note_beside_a_book_does_not_leave_the_book_out():
+    training, held_out = split(Material("x", [Document("A note."), Document("word " * 1000)]))
+    assert [sum(len(each.text) for each in part.documents) // 100 for part in (training, held_out)] == [40, 9]
+
+
+def test_pairs_keep_their_input_and_need_a_response(tmp_path):
+    path = tmp_path / "pairs.jsonl"
+    path.write_text(json.dumps({"instruction": "Translate.", "input": "cat", "output": "chat"}))
+    assert read_material([path]).documents == [Document("chat", "Translate.\n\ncat")]
+    path.write_text(json.dumps({"question": "2 + 2?", "answer": 4}))
+    with pytest.raises(ValueError, match="has prompts, but no column"):
+        read_material([path])
+
+
+def test_a_mixer_knows_how_long_its_windows_really_were(lab, tmp_path):
+    rows = Material("rows", [Document(f"Row number {number}.") for number in range(9)])
+    assert finish(run(lab, tmp_path, training=rows)).length_warning(RECIPE.window)
+
+
 def test_overlap_is_measured_even_from_a_full_sketch(monkeypatch):
     monkeypatch.setattr(overlap, "SKETCH_SIZE", 500)
     trained, fresh = tiny.random_ids(5000), tiny.random_ids(3000, seed=1)

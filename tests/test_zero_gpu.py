@@ -54,7 +54,7 @@ def test_the_offered_models_load_at_the_start_and_nothing_runs(running, spaces):
 
 
 def experiments(mixer):
-    chosen = Choices(6, mixer, SETTING, "auto", True, [HELD_OUT], position=3)
+    chosen = Choices(6, mixer, SETTING, "auto", True, HELD_OUT, position=3)
     return {name: study.start(chosen) for name, study in STUDIES.items()} | {
         "score": partial(on_excerpt, experiment=score, excerpt=Excerpt(TUNING, 200), setting=mixer),
         "sweep": SWEEP,

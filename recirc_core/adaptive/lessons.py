@@ -14,6 +14,7 @@ from recirc_core.experiments.jobs import Job, Progress
 from recirc_core.experiments.overlap import share_seen, sketch
 from recirc_core.experiments.windows import Windows
 from recirc_core.models.model import Model
+from recirc_core.models.text import Prompt
 from recirc_core.records import Recipe, TrainingData
 from recirc_core.settings import whole_number
 
@@ -28,6 +29,7 @@ class Sample:
     ids: Sequence[int]
     given: int  # leading tokens that the loss leaves out: the first, or a whole prompt
     document: int
+    own: Sequence[int]  # without BOS or a chat template, which unrelated texts share
 
     @property
     def scored(self) -> Sequence[int]:
@@ -56,7 +58,10 @@ class Lessons:
         for sample in self.samples[:used]:
             digest.update(repr((sample.given, list(sample.ids))).encode())
         tokens = sum(len(sample.scored) for sample in self.samples[:used])
-        return TrainingData(name=self.name, documents=self.documents, tokens=tokens, digest=digest.hexdigest()[:16])
+        longest = max((len(sample.ids) for sample in self.samples[:used]), default=0)
+        return TrainingData(
+            name=self.name, documents=self.documents, tokens=tokens, longest=longest, digest=digest.hexdigest()[:16]
+        )
 
 
 def prepare_lessons(
@@ -76,22 +81,21 @@ def prepare_lessons(
     while len(samples) < wanted:
         epochs += 1
         for sample in islice(cutter.shuffled(order, spacing=1), wanted - len(samples)):
-            shortened = replace(sample, ids=sample.ids[: recipe.short_window])
+            shortened = replace(sample, ids=sample.ids[: recipe.short_window], own=sample.own[: recipe.short_window])
             samples.append(shortened if len(samples) % recipe.batch and shortened.scored else sample)
             yield Progress("Preparing the text", len(samples) / wanted)
-    seen = sketch(sample.ids for sample in samples)
+    seen = sketch(sample.own for sample in samples)
 
     warnings = []
     if epochs > 2:
         warnings.append(
             f"The text is short, so training reads it {epochs} times. The mixer may just learn it by heart."
         )
-    if cutter.too_long:
-        warnings.append(f"Left out {wording.count(len(cutter.too_long), 'pair')} whose prompt fills the whole window.")
-    exams = []
-    for material, window in judged_on:
-        exams.append(_exam(_Cutter(model, material, window, recipe.bos), held_out_tokens, seen))
+    exams, cutters = [], [_Cutter(model, material, window, recipe.bos) for material, window in judged_on]
+    for each in cutters:
+        exams.append(_exam(each, held_out_tokens, seen))
         yield Progress("Preparing the text", 1)
+    warnings += [warning for each in (cutter, *cutters) for warning in each.warnings()]
     return Lessons(training.name, len(training.documents), samples, seen, exams, warnings)
 
 
@@ -108,7 +112,7 @@ def _exam(cutter: "_Cutter", budget: int, seen: frozenset[int]) -> Exam:
     share = min(1, used / sum(len(document.text) for document in material.documents))
     ids, documents = [list(sample.ids) for sample in samples], [sample.document for sample in samples]
     windows = Windows.of(ids, documents, material.name, share, cutter.bos)
-    return Exam(windows, [sample.given for sample in samples], share_seen(seen, (each.scored for each in samples)))
+    return Exam(windows, [sample.given for sample in samples], share_seen(seen, (each.own for each in samples)))
 
 
 class _Cutter:
@@ -117,6 +121,7 @@ class _Cutter:
     def __init__(self, model: Model, material: Material, window: int, bos: bool) -> None:
         self.model, self.material, self.window, self.bos = model, material, window, bos
         self.too_long: set[int] = set()
+        self.cut_short: set[int] = set()
         some = material.documents[:: len(material.documents) // 8 + 1]
         probe = "".join(document.text[len(document.text) // 2 :][:2000] for document in some)
         self.characters = window * max(len(probe), 1) / max(len(model.text.encode(probe)), 1)
@@ -133,24 +138,37 @@ class _Cutter:
         found = False
         for number, offset in pieces:
             document = self.material.documents[number]
-            ids, given = self._pair(document) if document.prompt else self._piece(document.text, offset)
-            if given < len(ids := ids[: self.window]):
+            whole, given = self._pair(document) if document.prompt else (self._piece(document.text, offset), 1)
+            ids = whole.ids[: self.window]
+            if document.prompt and len(ids) < len(whole.ids):
+                (self.cut_short if given < len(ids) else self.too_long).add(number)
+            if given < len(ids):
                 found = True
-                yield Sample(array("i", ids), given, number)
-            elif document.prompt:
-                self.too_long.add(number)
+                own = [token for at, token in enumerate(ids) if at in whole.own or at >= given]
+                yield Sample(array("i", ids), given, number, array("i", own))
         if not found:
             cause = f"every prompt fills the window of {self.window} tokens" if self.too_long else "it is too short"
             raise InputError(f"There is nothing to score in {self.material.name}: {cause}.")
 
-    def _piece(self, text: str, offset: int) -> tuple[list[int], int]:
-        start, end = (word_start(text, place) for place in (offset, offset + round(_MARGIN * self.characters)))
-        return self.model.text.plain_prompt(text[start:end], self.bos).ids, 1
+    def warnings(self) -> list[str]:
+        fates = {
+            "Left out {} whose prompt fills": self.too_long,
+            "Cut short {} whose response overruns": self.cut_short,
+        }
+        return [
+            f"{fate.format(wording.count(len(pairs), 'pair'))} the window, in {self.material.name}."
+            for fate, pairs in fates.items()
+            if pairs
+        ]
 
-    def _pair(self, document: Document) -> tuple[list[int], int]:
+    def _piece(self, text: str, offset: int) -> Prompt:
+        start, end = (word_start(text, place) for place in (offset, offset + round(_MARGIN * self.characters)))
+        return self.model.text.plain_prompt(text[start:end], self.bos)
+
+    def _pair(self, document: Document) -> tuple[Prompt, int]:
         codec, most = self.model.text, self.window * _LONGEST_TOKEN
         prompt, response = (document.prompt or "")[:most], document.text[:most]
         if not codec.chats and not prompt[-1].isspace() and not response[0].isspace():
             prompt += "\n"
-        given = codec.prompt(prompt, self.bos).ids
-        return given + codec.encode(response), len(given)
+        given = codec.prompt(prompt, self.bos)
+        return Prompt(given.ids + codec.encode(response), given.own), len(given.ids)

@@ -1,5 +1,6 @@
 """What a mixer learns from: texts, or prompts with their responses, split by document."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,17 @@ from recirc_core.errors import InputError
 PROMPT_COLUMNS = ("prompt", "question", "instruction")
 RESPONSE_COLUMNS = ("response", "answer", "completion", "output")
 HELD_OUT_EVERY = 5
+_FAIR_SHARES = (0.02, 0.6)  # of the characters, for whole documents to be held out
 
 
 @dataclass(frozen=True)
 class Document:
     text: str  # what the loss covers
     prompt: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.prompt or self.text
 
 
 @dataclass(frozen=True)
@@ -41,34 +47,46 @@ def _pairs(path: Path) -> list[Document] | None:
     if not (prompts := texts.find_column(path, PROMPT_COLUMNS)):
         return None
     if not (responses := texts.find_column(path, RESPONSE_COLUMNS)):
-        return None
-    pairs = []
-    for number, (prompt, response) in enumerate(zip(prompts, responses, strict=True), 1):
+        if texts.find_column(path, ["text"]):
+            return None
+        raise InputError(
+            f"{path.name} has prompts, but no column of words called {' or '.join(RESPONSE_COLUMNS)}. Rename the "
+            "responses' column, or name a column to train on as plain text."
+        )
+    pairs, inputs = [], texts.find_column(path, ["input"]) or [""] * len(prompts)
+    for number, (prompt, given, response) in enumerate(zip(prompts, inputs, responses, strict=True), 1):
         if bool(prompt.strip()) != bool(response.strip()):
             raise InputError(f"Row {number} of {path.name} has no {'response' if prompt.strip() else 'prompt'}.")
         if prompt.strip():
-            pairs.append(Document(texts.clean(response).rstrip(), texts.clean(prompt)))
+            whole = f"{prompt}\n\n{given}" if given.strip() else prompt
+            pairs.append(Document(texts.clean(response).rstrip(), texts.clean(whole)))
     return pairs
 
 
 def split(material: Material) -> tuple[Material, Material]:
     """The training part and the held-out part. Copies of a text, and answers to one prompt, stay on one side."""
-    keys = list(dict.fromkeys(document.prompt or document.text for document in material.documents))
-    documents = list(dict.fromkeys(material.documents))
-    if len(keys) > 1:
-        held = set(keys[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY] or keys[-1:])
-        training, held_out = (
-            [document for document in documents if ((document.prompt or document.text) in held) == wanted]
-            for wanted in (False, True)
-        )
-        return Material(material.name, training), Material(f"held-out documents of {material.name}", held_out)
-    if documents[0].prompt:
+    name, documents, sizes = material.name, list(dict.fromkeys(material.documents)), Counter[str]()
+    for document in documents:
+        sizes[document.key] += len(document.text)
+    nearest_a_fifth = min(sizes, key=lambda key: abs(sizes[key] - sizes.total() / HELD_OUT_EVERY))
+    every_fifth = list(sizes)[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]
+    largest = max(documents, key=lambda document: len(document.text))
+    for held in filter(None, (set(every_fifth), {nearest_a_fifth})):
+        share = sum(sizes[key] for key in held) / sizes.total()
+        if len(held) < len(sizes) and (largest.prompt or _FAIR_SHARES[0] <= share <= _FAIR_SHARES[1]):
+            training = [document for document in documents if document.key not in held]
+            return (
+                Material(f"{name} ({len(training):,} of {len(documents):,} documents)", training),
+                Material(f"held-out documents of {name}", [each for each in documents if each.key in held]),
+            )
+    if largest.prompt:
         raise InputError("Training needs at least two different prompts, since one is held out to judge the result.")
-    text = documents[0].text
+    # One document is nearly all of the text.
+    text, others = largest.text, [document for document in documents if document != largest]
     border = word_start(text, len(text) - len(text) // HELD_OUT_EVERY)
     return (
-        Material(material.name, [Document(text[:border])]),
-        Material(f"the held-out end of {material.name} (the same document)", [Document(text[border:])]),
+        Material(name, [Document(text[:border]), *others]),
+        Material(f"the held-out end of {name} (the same document)", [Document(text[border:])]),
     )
 
 

@@ -138,7 +138,7 @@ def sweep(
     pairs = every_pair(card.layers, at_any_pair(alpha, beta, ramp), stride)
     lab = open_lab(card, device, dtype)
     result = with_progress(run_sweep(lab, cut(lab.model, corpus, max_tokens, window, bos), pairs, prefill))
-    warn(wording.warnings(result.provenance, result.text))
+    warn(wording.warnings(result.provenance, result.text.bos))
     if as_json:
         print(json.dumps(result.model_dump()))
     else:
@@ -188,7 +188,7 @@ def tune(
     card = choose_model(model)
     lab = open_lab(card, device, dtype)
     result = with_progress(run_tune(lab, *parts, plan))
-    warn(wording.warnings(result.heatmap.provenance, result.heatmap.text))
+    warn(wording.warnings(result.heatmap.provenance, result.heatmap.text.bos))
     if as_json:
         print(json.dumps({"helps": result.helps} | result.model_dump()))
     else:

@@ -7,7 +7,6 @@ from typer import Argument, Option
 from recirc_core.serving import owner
 from recirc_core.serving.deployment import Space
 from recirc_core.serving.deployment import deploy as run_deploy
-from recirc_core.serving.offer import DEFAULT_MODELS
 
 Models = Annotated[list[str] | None, Option(help="Repeat it to offer several; the first is the default.")]
 
@@ -25,7 +24,9 @@ def serve(
 def deploy(
     space: Annotated[str, Argument(help="OWNER/NAME. It is created if it doesn't exist.")],
     model: Models = None,
-    hardware: Annotated[str, Option(help="zero-a10g is ZeroGPU. Others, such as l4x1, are paid for.")] = "zero-a10g",
+    hardware: Annotated[
+        str | None, Option(help="A new Space gets zero-a10g, which is ZeroGPU. Others may cost money.")
+    ] = None,
     private: Annotated[bool, Option("--private", help="Make a new Space private.")] = False,
     store_token: Annotated[
         bool, Option("--store-token", help="Keep your token as the Space's secret, for gated models.")
@@ -33,6 +34,6 @@ def deploy(
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list everything, but change nothing.")] = False,
 ) -> None:
     """Put the page on a Hugging Face Space, with the presets and mixers that you have prepared."""
-    models = model or owner.names("RECIRC_MODELS") or DEFAULT_MODELS
+    models = model or owner.names("RECIRC_MODELS")
     for line in run_deploy(Space(space, models, hardware, private, store_token), dry_run):
         print(line)

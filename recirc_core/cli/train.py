@@ -49,7 +49,7 @@ def train(
     micro_batch: Annotated[int | None, Option(min=1, help="Windows in one pass. Fewer take less memory.")] = None,
     recompute: Annotated[bool, Option("--recompute", help="Recompute activations, to save memory.")] = False,
     held_out: Annotated[
-        list[Path] | None, Option(help="A file to judge on; repeatable. By default, every fifth document.")
+        list[Path] | None, Option(help="A file to judge on; repeatable. By default, a fifth of the documents.")
     ] = None,
     also: Annotated[list[Path] | None, Option(help="Another file to judge on, apart; repeatable.")] = None,
     also_window: Annotated[list[int] | None, Option(help="Another window to judge at; repeatable.")] = None,
@@ -92,7 +92,7 @@ def train(
         curve, results = with_progress(fine_tune(lab, method, recipe, lessons, economy, out))
     else:
         results = with_progress(assess(lab, method, lessons.exams))
-    warn(wording.warnings(results[0].provenance, results[0].text))
+    warn(wording.warnings(results[0].provenance, results[0].text.bos))
     _report(variant, curve, results, as_json)
 
 

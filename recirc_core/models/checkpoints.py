@@ -40,7 +40,7 @@ class Checkpoint:
 
 def read_config(name: str) -> PreTrainedConfig:
     """The config of a model that can be had and is supported. It answers within seconds and fetches no weights."""
-    folder = _on_disk(name)
+    folder = on_disk(name)
     path = folder / "config.json" if folder else _download_config(name)
     try:
         config = json.loads(path.read_text(encoding="utf-8"))
@@ -58,7 +58,7 @@ def has_chat_template(name: str) -> bool:
 
     def read(file: str) -> str:
         try:
-            folder = _on_disk(name)
+            folder = on_disk(name)
             return (folder / file if folder else Path(hf_hub_download(name, file))).read_text(encoding="utf-8")
         except (OSError, EntryNotFoundError):
             return ""
@@ -71,13 +71,13 @@ def fetch(name: str) -> Checkpoint:
     if Path(name).is_dir():
         return Checkpoint(name, Path(name), _fingerprint(Path(name)))
     try:
-        folder = _on_disk(name) or Path(snapshot_download(name, allow_patterns=FILE_PATTERNS, ignore_patterns="*/*"))
+        folder = on_disk(name) or Path(snapshot_download(name, allow_patterns=FILE_PATTERNS, ignore_patterns="*/*"))
     except Exception as error:
         raise ModelUnavailable(f"The download of {name} failed, and will resume next time: {error}") from error
     return Checkpoint(name, folder, folder.name)
 
 
-def _on_disk(name: str) -> Path | None:
+def on_disk(name: str) -> Path | None:
     if name and Path(name).is_dir():
         return Path(name)
     try:

@@ -15,18 +15,25 @@ from recirc_core.errors import InputError
 from recirc_core.locations import bundled
 from recirc_core.presets import file_name, preset_for
 from recirc_core.serving.mixers import owners_mixers, suits
+from recirc_core.serving.offer import DEFAULT_MODELS
 
 _ANY_DEPTH = 1024
+_HARNESS = "lm-eval==0.4.13"  # for two of the page's experiments: visitors can't install an extra
 _ABOUT = "\n# Recirculation Explorer\n\nTry recirculation (arXiv:2608.17981) on a frozen transformer.\n"
 
 
 @dataclass(frozen=True)
 class Space:
     name: str
-    models: Sequence[str]
-    hardware: str
+    # Where these two are not given, an existing Space keeps its own, and a new one gets the defaults.
+    named_models: Sequence[str]
+    hardware: str | None
     private: bool
     store_token: bool
+
+    @property
+    def models(self) -> Sequence[str]:
+        return self.named_models or DEFAULT_MODELS
 
     def __post_init__(self) -> None:
         for name in (self.name, *self.models):
@@ -38,7 +45,7 @@ class Space:
                 name_is_valid = "/" in name and not Path(name).is_dir()
             if not name_is_valid:
                 raise InputError(f"{name!r} is not a Hugging Face name, OWNER/NAME. A Space can't use a local folder.")
-        if self.hardware not in (known := [each.value for each in SpaceHardware]):
+        if self.hardware and self.hardware not in (known := [each.value for each in SpaceHardware]):
             raise InputError(f"There is no hardware called {self.hardware!r}. Choose from {', '.join(known)}.")
 
 
@@ -54,7 +61,11 @@ def deploy(space: Space, dry_run: bool) -> Iterator[str]:
             yield "No token was found, so access to the models was not checked."
         with tempfile.TemporaryDirectory() as scratch:
             files = gather(Path(scratch), space.models)
-            yield f"{len(files)} files for {space.name}, on {space.hardware}, offering {', '.join(space.models)}."
+            yield f"{len(files)} files for {space.name}, prepared for {', '.join(space.models)}."
+            yield f"Hardware: {space.hardware or 'as it is, or ZeroGPU for a new Space'}."
+            for mixer in owners_mixers():
+                if not any(suits(mixer, model) for model in space.models):
+                    yield f"Leaving out a mixer for {mixer.base.model}, which is not offered."
             yield from (f"  {file}" for file in files if file.startswith("presets/"))
             yield f"Your token is {'' if space.store_token else 'not '}stored as the Space's secret HF_TOKEN."
             if dry_run:
@@ -77,6 +88,8 @@ def gather(folder: Path, models: Sequence[str]) -> list[str]:
         shutil.copytree(bundled(name), folder / name, ignore=shutil.ignore_patterns("mixers"))
     for name in ("app.py", "requirements.txt"):
         shutil.copy(bundled(name), folder / name)
+    with (folder / "requirements.txt").open("a", encoding="utf-8") as requirements:
+        requirements.write(f"{_HARNESS}\n")
     front_matter = bundled("README.md").read_text(encoding="utf-8").split("---\n")[1]
     (folder / "README.md").write_text(f"---\n{front_matter}---\n{_ABOUT}", encoding="utf-8")
     for model in models:
@@ -105,12 +118,14 @@ def _check_models(hub: HfApi, space: Space) -> Iterator[str]:
 
 
 def _upload(hub: HfApi, space: Space, folder: Path, token: str) -> str:
-    hardware = SpaceHardware(space.hardware)
+    hardware = SpaceHardware(space.hardware or "zero-a10g")
     address = hub.create_repo(
         space.name, repo_type="space", space_sdk="gradio", space_hardware=hardware, private=space.private, exist_ok=True
     )
-    hub.request_space_hardware(space.name, hardware)
-    hub.add_space_variable(space.name, "RECIRC_MODELS", ",".join(space.models))
+    if space.hardware:
+        hub.request_space_hardware(space.name, hardware)
+    if space.named_models:
+        hub.add_space_variable(space.name, "RECIRC_MODELS", ",".join(space.models))
     if space.store_token:
         hub.add_space_secret(space.name, "HF_TOKEN", token)
     # Old code goes. Presets and mixers from an earlier deployment stay.

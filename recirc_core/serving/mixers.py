@@ -1,12 +1,14 @@
 """The owner's mixers: those in RECIRC_MIXERS, those saved under RECIRC_HOME, and those that ship."""
 
 import logging
-from pathlib import Path
+from functools import lru_cache
+
+from safetensors import SafetensorError
 
 from recirc_core.adaptive.storage import CARD, load_mixer
 from recirc_core.errors import InputError
 from recirc_core.locations import bundled, home
-from recirc_core.models.checkpoints import fetch
+from recirc_core.models.checkpoints import Checkpoint, fetch, on_disk
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.serving import owner
 
@@ -27,7 +29,13 @@ def owners_mixers() -> list[TrainedMixer]:
 
 
 def suits(mixer: TrainedMixer, model: str) -> bool:
-    """As far as can be told before a model is downloaded. Its weights are checked again when the mixer runs."""
-    if Path(model).is_dir():
-        return mixer.base_digest == fetch(model).digest
-    return mixer.base.model.lower() == model.lower()
+    """By name until the model is downloaded. Its weights are checked again when the mixer runs."""
+    return mixer.base_digest == _digest(fetch(model)) if on_disk(model) else mixer.base.model.lower() == model.lower()
+
+
+@lru_cache(32)
+def _digest(checkpoint: Checkpoint) -> str | None:
+    try:
+        return checkpoint.digest
+    except (OSError, SafetensorError):  # Loading the model will say what is wrong with it.
+        return None

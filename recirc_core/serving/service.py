@@ -19,7 +19,7 @@ from recirc_core.serving import owner
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.preparation import prepare
 from recirc_core.serving.shelf import Shelf, Slot
-from recirc_core.serving.worker import TURN_SECONDS, Worker
+from recirc_core.serving.worker import TURN_SECONDS, Line, Worker
 from recirc_core.serving.zero_gpu import ZeroGpu, comparison_seconds
 from recirc_core.store import Store
 
@@ -62,14 +62,14 @@ class Service:
         if self._zero_gpu:
             return self._zero_gpu.run(name, experiment, comparison_seconds(request, layers))
         short = len(request.prompt) <= QUICK_PROMPT_CHARACTERS and request.max_new_tokens <= QUICK_ANSWER_TOKENS
-        return self._in_turns(name, experiment, quick=short and not in_bulk)
+        return self._in_turns(name, experiment, "quick" if short and not in_bulk else "medium")
 
-    def run(self, name: str, experiment: Experiment[Result]) -> Job[Result]:
+    def run(self, name: str, experiment: Experiment[Result], size: Line = "long") -> Job[Result]:
         if self._zero_gpu:
             return self._zero_gpu.run(self.offer.card(name).name, experiment, None)
-        return self._in_turns(name, experiment, quick=False)
+        return self._in_turns(name, experiment, size)
 
-    def _in_turns(self, name: str, experiment: Experiment[Result], quick: bool) -> Job[Result]:
+    def _in_turns(self, name: str, experiment: Experiment[Result], size: Line) -> Job[Result]:
         self._last_visitor_turn = time.monotonic()
         slot = self.shelf.ask_for(self.offer.card(name).name)
         while not slot.settled.wait(TURN_SECONDS):
@@ -79,7 +79,7 @@ class Service:
             slot.used_at = self._last_visitor_turn = time.monotonic()
             return progress
 
-        return (yield from relay(self._worker.run(explaining_memory(self._when_warm(slot, experiment)), quick), note))
+        return (yield from relay(self._worker.run(explaining_memory(self._when_warm(slot, experiment)), size), note))
 
     def pace(self, name: str) -> Pace | None:
         slot = self.shelf.slots.get(name)
@@ -129,7 +129,7 @@ class Service:
     def _prepare(self, slot: Slot) -> None:
         """Go on until it is done or another model is wanted more. What was measured is in the cache."""
         card = self.offer.card(slot.name)
-        with closing(self._worker.run(self._when_warm(slot, lambda lab: prepare(lab, card)))) as turns:
+        with closing(self._worker.run(self._when_warm(slot, lambda lab: prepare(lab, card)), "idle")) as turns:
             while self._most_wanted() is slot and not self._closed.is_set():
                 loading = any(not each.settled.is_set() for each in [*self.shelf.slots.values()])
                 if loading or time.monotonic() - self._last_visitor_turn < IDLE_AFTER_SECONDS:

@@ -22,7 +22,7 @@ from recirc_core.serving.worker import Worker
 DEFAULT_BUDGET_SHARE = 0.7
 # Beyond the weights: the tokenizer, and on a CPU the packed copy of a tied vocabulary projection.
 OVERHEAD = 1.4
-IN_USE_SECONDS = 3
+IN_USE_SECONDS, LONGEST_WAIT_FOR_ROOM_SECONDS = 3, 20
 _log = logging.getLogger(__name__)
 
 
@@ -92,6 +92,7 @@ class Shelf:
             slot.settled.set()
 
     def _make_room(self, size: int) -> None:
+        deadline = time.monotonic() + LONGEST_WAIT_FOR_ROOM_SECONDS
         while True:
             with self._listing:
                 loaded = [slot for slot in self.slots.values() if slot.model]
@@ -101,6 +102,10 @@ class Shelf:
                 if time.monotonic() - oldest.used_at > IN_USE_SECONDS:
                     del self.slots[oldest.name]
                     oldest.model = None
+                elif time.monotonic() > deadline:
+                    raise InputError(
+                        "The server is busy: its memory is taken by a model in use. Please try again later."
+                    )
             time.sleep(0.3)  # Work in idle time lets go of a freed model after its turn.
             gc.collect()
             torch.cuda.empty_cache()

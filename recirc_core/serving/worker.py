@@ -1,6 +1,6 @@
 """One thread does all the computing, in short turns, so nothing ever runs beside a timed step.
 
-Jobs wait in two lines. While a quick one runs, the long ones get only a turn now and then.
+Jobs wait in line with those of their size. While a quick one runs, all others get only a turn now and then.
 """
 
 import threading
@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from typing import Literal, get_args
 
 from recirc_core.engine.steps import Result
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Progress
 
+Line = Literal["quick", "medium", "long", "idle"]
 TURN_SECONDS = 0.2
 LONG_JOBS_PAUSE_SECONDS = 3
 RUNNING_IN_A_LINE, LONGEST_LINE = 3, 16
@@ -21,7 +23,7 @@ RUNNING_IN_A_LINE, LONGEST_LINE = 3, 16
 class Worker:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="recirc-worker")
-        self._lines: dict[bool, list[object]] = {True: [], False: []}  # by whether its jobs are quick
+        self._lines: dict[Line, list[object]] = {line: [] for line in get_args(Line)}
         self._lock = threading.Lock()
         self._long_turn_due = 0.0
 
@@ -29,9 +31,9 @@ class Worker:
         """For what can't be cut into turns."""
         return self._thread.submit(function).result()
 
-    def run(self, job: Job[Result], quick: bool = False) -> Job[Result]:
+    def run(self, job: Job[Result], size: Line = "long") -> Job[Result]:
         """The job, reporting about once a turn. It computes only while it is iterated, and closing it ends it."""
-        line, progress = self._lines[quick], Progress("Starting")
+        line, progress = self._lines[size], Progress("Starting")
         with self._lock:
             if len(line) >= LONGEST_LINE:
                 raise InputError("The server is busy. Your input is kept: please try again in a minute.")
@@ -41,7 +43,7 @@ class Worker:
                 yield Progress(f"Waiting in line, behind {ahead}")
                 time.sleep(TURN_SECONDS)
             while True:
-                if not quick and self._gives_way():
+                if size != "quick" and self._gives_way():
                     time.sleep(TURN_SECONDS)
                 else:
                     turn = self._thread.submit(_turn, job)
@@ -60,7 +62,7 @@ class Worker:
 
     def _gives_way(self) -> bool:
         with self._lock:
-            if self._lines[True] and time.monotonic() < self._long_turn_due:
+            if self._lines["quick"] and time.monotonic() < self._long_turn_due:
                 return True
             self._long_turn_due = time.monotonic() + LONG_JOBS_PAUSE_SECONDS
             return False

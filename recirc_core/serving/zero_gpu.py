@@ -78,20 +78,21 @@ class ZeroGpu:
     def run(self, name: str, experiment: Experiment[Result], seconds: float | None) -> Job[Result]:
         """A job that can't resume says how many `seconds` it needs. Any other is sliced."""
         length: float = FIRST_SLICE_SECONDS
-        steps = 0
+        steps, computed = 0, dict[str, bytes]()
         while True:
             store = TravellingStore(behind=self._store)
             with suppress(_NeedsDevice):
                 return finish(experiment(Lab(_ModelAtRest(self._model(name)), store)))
             yield Progress("Waiting for a GPU")
-            call = _Call(name, experiment, store.entries, None if seconds else length)
+            call = _Call(name, experiment, store.entries | computed, None if seconds else length)
             seen: list[tuple[float, float]] = []
             kept = False
             with closing(self._reports(call, math.ceil((seconds or length) + SPARE_SECONDS))) as reports:
                 for report in reports:
                     for key, packed in report.entries.items():
                         self._store.write(key, packed)
-                    kept |= any(self._store.read(key) for key in report.entries)
+                    kept |= bool(report.entries.keys() - computed.keys())
+                    computed |= report.entries
                     if report.problem:
                         raise InputError(report.problem)
                     if report.results:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from recirc_core.experiments.jobs import Lab
+from recirc_core.experiments.overlap import share_seen
 from recirc_core.models.model import Setting
+from recirc_core.models.trained import TrainedMixer
 from recirc_core.studies.results import Accuracies, Flip, TaskResult
 
 FLIPS_KEPT = 200
@@ -35,6 +37,7 @@ def task_result(
     setting: Setting,
     task: str,
     longest: int,
+    bos: bool,
     trials: Sequence[Trial],
     plain: Sequence[Reply],
     recirculated: Sequence[Reply],
@@ -55,9 +58,12 @@ def task_result(
         for trial, was, now in rows
         if was.right != now.right
     ]
+    prompts = (lab.model.text.encode(trial.prompt) for trial in trials)
+    overlap = share_seen(setting.seen, prompts) if isinstance(setting, TrainedMixer) else 0
     return TaskResult.model_validate(
         dict(accuracies(rows))
         | {"provenance": lab.provenance(), "setting": setting, "task": task, "longest": longest}
+        | {"bos": bos, "overlap": overlap}
         | {"groups": {name: accuracies(groups[name]) for name in sorted(groups)}, "flipped": flipped[:FLIPS_KEPT]}
     )
 
@@ -70,6 +76,9 @@ def accuracies(rows: Sequence[tuple[Trial, Reply, Reply]]) -> Accuracies:
     # Agresti and Min's adjustment, which keeps the interval open when few answers flip or none.
     centre = net.sum() / (count + 2)
     reach = 1.96 * math.sqrt(((net - centre * sizes) ** 2).sum() + 1) / (count + 2)
+    low, high, p_value = max(centre - reach, -1), min(centre + reach, 1), sign_flip_test(list(map(round, net)))
+    if p_value >= 0.05:  # The interval is approximate, and must not claim what the exact test can't.
+        low, high = min(low, 0), max(high, 0)
     chance = float(np.mean([trial.chance for trial, _, _ in rows]))
     margins = [now.margin - was.margin for _, was, now in rows if was.margin is not None and now.margin is not None]
     return Accuracies(
@@ -77,10 +86,10 @@ def accuracies(rows: Sequence[tuple[Trial, Reply, Reply]]) -> Accuracies:
         plain_accuracy=before.mean(),
         recirculated_accuracy=after.mean(),
         difference=net.sum() / count,
-        interval=(max(centre - reach, -1), min(centre + reach, 1)),
+        interval=(low, high),
         gained=(after > before).sum(),
         lost=(after < before).sum(),
-        p_value=sign_flip_test([round(each) for each in net]),
+        p_value=p_value,
         chance=chance,
         at_chance=bool(before.mean() <= chance + 1.645 * math.sqrt(chance * (1 - chance) / len(sizes))),
         margin_change=float(np.mean(margins)) if margins else None,

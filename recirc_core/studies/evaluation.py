@@ -73,7 +73,7 @@ def evaluate(lab: Lab, benchmark: Benchmark, setting: Setting, prefill: Prefill 
     )
     title = f"{benchmark.title or name} ({f'pass@{benchmark.samples}' if benchmark.samples > 1 else metric})"
     trials = [_trial(number, sample) for number, sample in enumerate(samples)]
-    return task_result(lab, setting, title, longest, trials, plain, recirculated)
+    return task_result(lab, setting, title, longest, benchmark.bos is not False, trials, plain, recirculated)
 
 
 def harness_samples(
@@ -123,6 +123,8 @@ def _reply(sample: Sample, metric: str) -> Reply:
     chances, gold, margin = [chance for chance, _ in sample["filtered_resps"]], _gold(sample), None
     if gold is not None:
         margin = chances[gold] - max(chances[:gold] + chances[gold + 1 :])
+    if metric == "acc_norm":
+        chances = [chance / len(_choice(sample, index)) for index, chance in enumerate(chances)]
     return Reply(right, _choice(sample, chances.index(max(chances))), margin)
 
 
@@ -134,7 +136,9 @@ def _trial(number: int, sample: Sample) -> Trial:
 
 def _gold(sample: Sample) -> int | None:
     choices = range(len(sample["arguments"]))
-    return sample["target"] if len(choices) > 1 and sample["target"] in choices else None
+    # For a gap to fill in, the harness's target is the rest of the sentence.
+    named = (sample["target"], sample["doc"].get("answer")) if len(choices) > 1 else ()
+    return next((index for index in named if index in choices), None)
 
 
 def _choice(sample: Sample, index: int) -> str:

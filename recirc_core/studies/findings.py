@@ -7,6 +7,7 @@ import pandas as pd
 from recirc_core import wording
 from recirc_core.records import Effect, MixerCard, Sweep
 from recirc_core.studies import paper
+from recirc_core.studies.influence import COMMON_LAGS
 from recirc_core.studies.results import (
     Accuracies,
     Average,
@@ -82,7 +83,7 @@ def of_looping(result: Looping) -> Findings:
         f"Strength {first.cells[0].alpha:g}, {wording.machine(first.provenance)}. {wording.text_used(first.text)} "
         f"{wording.BEST_CELL_WARNING}",
         paper.LOOPING,
-        wording.warnings(first.provenance, first.text),
+        wording.warnings(first.provenance, first.text.bos),
     )
 
 
@@ -124,12 +125,12 @@ def of_tokens(result: TokenStudy) -> Findings:
         f"Word classes that did better than random tokens, beyond noise: {better}. Worse: {worse}.",
         {
             f"One recirculated token's effect by lag, {unit}. Below zero is better.": averages("Lag", result.by_lag),
-            f"By its position, {unit} up to 256.": averages("Position", result.by_position),
+            f"By its position, {unit} up to {COMMON_LAGS}.": averages("Position", result.by_position),
             "Change in perplexity with one class of words recirculated, against as many random tokens.": classes,
         },
         f"{_conditions(result)} {wording.text_used(result.text)} With this many rows, one may look real by chance.",
         paper.TOKENS,
-        _warnings(result, result.text.window) + [wording.NO_BOS_WARNING] * (not result.text.bos),
+        _warnings(result, result.text.window),
     )
 
 
@@ -155,6 +156,7 @@ def of_task(result: TaskResult) -> Findings:
     margin = (
         "" if result.margin_change is None else f" The right answer's log-odds moved by {result.margin_change:+.3f}."
     )
+    seen = wording.overlap(result.overlap, "these items")
     # Crossed groups are small, and are left to the JSON.
     rows = [row("all", result), *(row(name, each) for name, each in result.groups.items() if ", " not in name)]
     return Findings(
@@ -164,7 +166,10 @@ def of_task(result: TaskResult) -> Findings:
         + margin
         + " The items are model-written, and are not the paper's." * (result.task in paper.OWN_ITEMS),
         paper.for_task(result.task),
-        [UPPER_BOUND] * result.upper_bound + [chance] * result.at_chance + _warnings(result, result.longest),
+        [UPPER_BOUND] * result.upper_bound
+        + [chance] * result.at_chance
+        + _warnings(result, result.longest)
+        + list(filter(None, [seen])),
     )
 
 
@@ -191,4 +196,4 @@ def _conditions(result: Measured) -> str:
 
 def _warnings(result: Measured, tokens: int) -> list[str]:
     too_long = result.setting.length_warning(tokens) if isinstance(result.setting, MixerCard) else None
-    return [*filter(None, [too_long]), *[wording.BFLOAT16_WARNING] * (result.provenance.dtype == "bfloat16")]
+    return [*filter(None, [too_long]), *wording.warnings(result.provenance, result.bos)]

@@ -14,6 +14,7 @@ from recirc_core.engine.batch import plain_outputs
 from recirc_core.engine.mixing import SelectiveMixer
 from recirc_core.engine.prefill import plain_pass, recirculate
 from recirc_core.engine.steps import Steps
+from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Lab, Meter, stage
 from recirc_core.experiments.losses import measure
 from recirc_core.experiments.windows import Windows
@@ -27,6 +28,8 @@ from recirc_core.studies.word_classes import WORD_CLASSES, token_classes
 LAG_BORDERS = (1, 2, 3, 5, 9, 17, 33, 65, 129, 257)
 POSITION_BORDERS = (1, 16, 64, 256, 1024, 2**31)
 LONGEST_LAG = LAG_BORDERS[-1] - 1
+# Positions are compared over the same lags. A late token has only near ones, and would look stronger.
+COMMON_LAGS = 32
 # Few enough that a long window's batch stays small.
 _MASKS_AT_ONCE = 8
 
@@ -40,7 +43,7 @@ def one_token(lab: Lab, windows: Windows, setting: Setting, position: int | None
         whole_number("token's position", position, 0, len(ids) - 2)
         deltas[position + 2 :] = (yield from _later_deltas(lab, ids, setting, position, len(ids), meter, {})).tolist()
     return Influence.model_validate(
-        {"provenance": lab.provenance(), "setting": setting, "position": position}
+        {"provenance": lab.provenance(), "setting": setting, "position": position, "bos": windows.use.bos}
         | {"pieces": lab.model.text.pieces(ids), "deltas": deltas}
     )
 
@@ -56,11 +59,19 @@ def token_study(lab: Lab, windows: Windows, setting: Setting, samples: int) -> J
         for first, beyond in pairwise(LAG_BORDERS)
     }
     by_position = {
-        _span(first, min(beyond, windows.use.window) - 1): [deltas for at, deltas in singles if first <= at < beyond]
+        _span(first, min(beyond, windows.use.window - 1 - COMMON_LAGS) - 1): [
+            deltas[:COMMON_LAGS] for at, deltas in singles if first <= at < beyond
+        ]
         for first, beyond in pairwise(POSITION_BORDERS)
     }
     return TokenStudy.model_validate(
-        {"provenance": lab.provenance(), "setting": setting, "text": windows.use, "by_word_class": by_word_class}
+        {
+            "provenance": lab.provenance(),
+            "setting": setting,
+            "text": windows.use,
+            "bos": windows.use.bos,
+            "by_word_class": by_word_class,
+        }
         | {"by_lag": _averages(by_lag), "by_position": _averages(by_position)}
     )
 
@@ -70,9 +81,13 @@ def _singles(lab: Lab, windows: Windows, setting: Setting, samples: int) -> Job[
     draw, picks = random.Random(0), set()
     for sample in range(samples):
         window = draw.randrange(len(windows.ids))
-        stretches = [range(a, min(b, len(windows.ids[window]) - 2)) for a, b in pairwise(POSITION_BORDERS)]
+        stretches = [
+            range(a, min(b, len(windows.ids[window]) - 1 - COMMON_LAGS)) for a, b in pairwise(POSITION_BORDERS)
+        ]
         if stretches := [stretch for stretch in stretches if stretch]:
             picks.add((window, draw.choice(stretches[sample % len(stretches)])))
+    if not picks:
+        raise InputError(f"The text is too short: this needs windows of more than {COMMON_LAGS + 2} tokens.")
     meter, singles = Meter("", len(picks)), []
     for window, ids in enumerate(windows.ids):
         outputs: dict[int, Tensor] = {}

@@ -6,6 +6,7 @@ from recirc_core.records import AnySetting, Change, Effect, Provenance, Record, 
 class Measured(Record):
     provenance: Provenance
     setting: AnySetting
+    bos: bool = True
 
 
 class CorpusRow(Record):
@@ -84,6 +85,7 @@ class Flip(Record):
 class TaskResult(Accuracies, Measured):
     task: str
     longest: int  # tokens read at a stretch
+    overlap: float  # the share of the prompts' text that the mixer was trained on
     upper_bound: bool = False  # the setting was chosen on these very items
     groups: dict[str, Accuracies]
     flipped: list[Flip]

@@ -56,7 +56,7 @@ def task_map(
 
 class _Exam:
     def __init__(self, model: Model, task: TaskName, limit: int | None, bos: bool) -> None:
-        self.task, every = task, items_of(task)
+        self.task, self.bos, every = task, bos, items_of(task)
         self.items = every if limit is None else every[: whole_number("limit", limit, 1)]
         self.share, codec = len(self.items) / len(every), model.text
         questions = [question for item in self.items for question in item.questions]
@@ -97,4 +97,4 @@ class _Exam:
             )
             for item in self.items
         ]
-        return task_result(lab, setting, self.task, self.longest, trials, plain, recirculated)
+        return task_result(lab, setting, self.task, self.longest, self.bos, trials, plain, recirculated)

@@ -80,7 +80,7 @@ def add_endpoints(service: Service) -> None:
             budget = whole_number("token budget", max_tokens, 2, max(SCORE_BUDGETS))
             excerpt = Excerpt(texts.from_pasted(asked.prompt), budget, DEFAULT_WINDOW, asked.bos)
             arguments: dict[str, Any] = {"setting": runnable(asked.setting), "prefill": asked.prefill}
-            return service.run(model, partial(on_excerpt, experiment=run_score, excerpt=excerpt, **arguments))
+            return service.run(model, partial(on_excerpt, experiment=run_score, excerpt=excerpt, **arguments), "medium")
 
         yield from _replies(start)
 

@@ -42,7 +42,8 @@ class Page:
         self.controls = controls = Controls(self.service.offer, self.visit, examples()[0].prompt(card.chats))
         jobs, own = Jobs(self.service, self.visit), text_tab.OwnText()
         with gr.Row(elem_id="masthead"):
-            self.masthead = html(self._masthead(card), scale=4, min_width=300, elem_id="model-status")
+            with gr.Column(scale=4, min_width=300):
+                self.masthead = html(self._masthead(card), elem_id="model-status")
             with gr.Column(scale=1, min_width=340):
                 controls.model.render()
         with gr.Tabs():

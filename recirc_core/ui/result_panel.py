@@ -20,8 +20,8 @@ class ResultPanel:
     def __init__(self, offer: Offer, visit: gr.State) -> None:
         self.headline = html(elem_id="headline")
         with gr.Row(equal_height=True, elem_id="answers"):
-            self.plain = html(elem_id="plain-answer", min_width=280)
-            self.recirculated = html(elem_id="recirculated-answer", min_width=280)
+            self.plain = html(elem_id="plain-answer")
+            self.recirculated = html(elem_id="recirculated-answer")
         self.parting = html(elem_id="parting")
         self.score = ScorePanel("token-deltas", visit, lambda state: state.run.score if state.run else None)
         self.timing = html(elem_id="timing")

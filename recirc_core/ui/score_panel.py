@@ -15,8 +15,8 @@ class ScorePanel:
     def __init__(self, name: str, visit: gr.State, current: Callable[[Visit], Score | None]) -> None:
         self.summary = html(elem_id=f"{name}-summary")
         with gr.Row():
-            self.tokens = html(elem_id=name, js_on_load=script("tokens"), scale=3, min_width=300)
-            self.rivals = html(elem_id=f"{name}-rivals", scale=2, min_width=300)
+            self.tokens = html(elem_id=name, js_on_load=script("tokens"))
+            self.rivals = html(elem_id=f"{name}-rivals")
         self.plot = chart(elem_id=f"{name}-plot")
         self.strengths = html(elem_id=f"{name}-strengths")
         self.outputs = [self.summary, self.tokens, self.rivals, self.plot, self.strengths]

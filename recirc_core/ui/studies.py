@@ -1,6 +1,6 @@
 """The paper's experiments at sizes for the page: what each is, how it starts, and how its result is drawn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -37,14 +37,14 @@ class Choices:
     strength: Recirculation  # for maps, which no mixer can be swept over
     prefill: Prefill
     bos: bool
-    corpora: Sequence[texts.Corpus]
+    corpus: texts.Corpus
     position: int | None
 
     def coarse_pairs(self) -> list[Recirculation]:
         return every_pair(self.layers, self.strength, max(1, round(self.layers / _LAYERS_IN_A_COARSE_MAP)))
 
     def excerpt(self, tokens: int, spread: bool = True) -> Excerpt:
-        return Excerpt(self.corpora[0], tokens, bos=self.bos, spread=spread)
+        return Excerpt(self.corpus, tokens, bos=self.bos, spread=spread)
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,11 @@ STUDIES = {
         findings.of_task,
     ),
     "Perplexity over corpora": Study(
-        "The paper's main table on 1,536 tokens a text: with and without BOS, and against a tuned temperature.",
+        "The paper's main table on 1,536 tokens: with and without BOS, and against a tuned temperature.",
         "recirc corpora FILE...",
         lambda chosen: partial(
             over_corpora,
-            corpora=chosen.corpora,
+            corpora=[chosen.corpus],
             setting=chosen.setting,
             max_tokens=1536,
             window=512,

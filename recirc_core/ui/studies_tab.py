@@ -29,7 +29,7 @@ class StudiesTab:
         self.tokens = html(elem_id="study-tokens", js_on_load=script("tokens"))
         self.findings = html(elem_id="study-findings")
         with gr.Row():
-            self.charts = [chart(elem_id=f"study-chart-{number}", min_width=320) for number in (1, 2)]
+            self.charts = [chart(elem_id=f"study-chart-{number}") for number in (1, 2)]
         self.flipped = html(elem_id="study-flipped")
         self.outputs = [self.tokens, self.findings, *self.charts, self.flipped]
 
@@ -46,12 +46,12 @@ class StudiesTab:
 
     def run(self, values: Values, position: int | None = None) -> Updates:
         controls, study = self.controls, STUDIES[values[self.study]]
-        card, corpora = controls.card(values), [texts.passages("held-out"), texts.passages("tuning")]
+        card, corpus = controls.card(values), texts.passages("held-out")
         if study.reads_text and values[self.text] != BUNDLED:
-            corpora = [self.own.corpus(values)]
+            corpus = self.own.corpus(values)
         setting, strength = controls.setting(values), controls.strength(values)
         chosen = Choices(
-            card.layers, setting, strength, values[controls.prefill], values[controls.bos], corpora, position
+            card.layers, setting, strength, values[controls.prefill], values[controls.bos], corpus, position
         )
         result = yield from self.jobs.run(values, card.name, study.start(chosen))
 

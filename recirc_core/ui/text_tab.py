@@ -103,7 +103,9 @@ class TextTab:
         experiment = partial(
             on_excerpt, experiment=score, excerpt=excerpt, setting=setting, prefill=values[controls.prefill]
         )
-        visit.score = yield from self.jobs.run(values, values[controls.model], experiment)
+        visit.score = yield from self.jobs.follow(
+            values, self.jobs.service.run(values[controls.model], experiment, "medium")
+        )
         yield {self.status: ""} | self.panel.showing(visit.score)
 
 

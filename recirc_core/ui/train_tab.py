@@ -49,8 +49,8 @@ class TrainTab:
             use = gr.Button("Use this mixer", size="md", elem_id="use-mixer")
             download("Download it (zip)", lambda visit: ("mixer.zip", zipped(_trained(visit))), jobs.visit, self.status)
         with gr.Row():
-            self.curve = chart(elem_id="loss-curve", min_width=320)
-            self.by_position = chart(elem_id="by-position", min_width=320)
+            self.curve = chart(elem_id="loss-curve")
+            self.by_position = chart(elem_id="by-position")
         self.outputs = [self.keep, self.verdict, self.actions, self.curve, self.by_position]
 
         inputs = [*controls.of_measuring, *own.inputs, self.text, *self.options]

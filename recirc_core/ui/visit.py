@@ -19,7 +19,7 @@ from recirc_core.settings import Recirculation
 from recirc_core.ui import views
 from recirc_core.ui.widgets import INSTANT, Values
 
-JOBS_AT_ONCE = 2 * LONGEST_LINE + 8  # more than the worker takes, so that it is the one to say "busy"
+JOBS_AT_ONCE = 3 * LONGEST_LINE + 8  # more than the worker takes, so that it is the one to say "busy"
 Updates = Generator[Values, None, None]
 
 

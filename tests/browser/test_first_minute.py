@@ -78,5 +78,7 @@ def test_a_phone_can_tap_the_map(visit, real_app, scheme):
     page.touchscreen.tap(*point(page, "heatmap", 4, 20))
     expect_pair(page, 20, 4)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    for name in ("model-status", "plain-answer", "token-deltas"):
+        assert page.locator(f"#{name}").bounding_box()["width"] > 300
     text = page.locator("h1").evaluate("title => getComputedStyle(title).color")
     expect(page.locator("#heatmap .gtitle")).to_have_css("fill", text)
