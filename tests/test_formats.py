@@ -8,7 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from recirc_core import Recirculation, tables
+from recirc_core import Recirculation, load_mixer, tables
+from recirc_core.adaptive.storage import save_mixer
+from recirc_core.experiments.overlap import sketch
 from recirc_core.files import read_record
 from recirc_core.links import from_link, to_link
 from recirc_core.locations import bundled
@@ -27,9 +29,17 @@ LINKED = Request(
 )
 
 
-@pytest.mark.parametrize(("name", "kind"), [("run-v1.json", Run), ("preset-v1.json", Preset)])
+@pytest.mark.parametrize(("name", "kind"), [("run-v1.json", Run), ("run-v1-adaptive.json", Run), ("preset-v1.json", Preset)])
 def test_a_sample_opens_whole(name, kind):
     assert read_record(SAMPLES / name, kind).model_dump(mode="json") == json.loads((SAMPLES / name).read_bytes())
+
+
+def test_the_sample_mixer_opens_whole(tmp_path):
+    save_mixer(load_mixer(SAMPLES / "mixer-v1"), tmp_path)
+    for name, parse in (("mixer.json", json.loads), ("mixer.safetensors", bytes)):
+        assert parse((tmp_path / name).read_bytes()) == parse((SAMPLES / "mixer-v1" / name).read_bytes())
+    # Stored mixers tell overlap by this hash.
+    assert sketch([range(16)]) == {3858025501972993485}
 
 
 def test_the_sample_link_opens_whole():
