@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/python app.py
 
 test: .venv/installed-dev browser
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

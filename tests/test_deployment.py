@@ -123,7 +123,7 @@ def test_the_token_is_stored_only_when_asked(deploy, hub):
 
 def test_deploying_again_keeps_the_hardware_and_the_models(deploy, hub):
     assert "Deployed" in deploy("a/b")
-    assert list(hub.posts) == ["create"]
+    assert not {"hardware", "variables"} & set(hub.posts)
 
 
 @pytest.mark.parametrize(

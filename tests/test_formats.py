@@ -29,7 +29,9 @@ LINKED = Request(
 )
 
 
-@pytest.mark.parametrize(("name", "kind"), [("run-v1.json", Run), ("run-v1-adaptive.json", Run), ("preset-v1.json", Preset)])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("run-v1.json", Run), ("run-v1-adaptive.json", Run), ("preset-v1.json", Preset)]
+)
 def test_a_sample_opens_whole(name, kind):
     assert read_record(SAMPLES / name, kind).model_dump(mode="json") == json.loads((SAMPLES / name).read_bytes())
 

@@ -16,7 +16,7 @@ IDS, SETTING = tiny.random_ids(20), Recirculation(4, 1, 0.2)
 
 
 def test_the_public_names():
-    assert recirc_core.__all__ == ["Recirculation", "load"]
+    assert recirc_core.__all__ == ["Recirculation", "load", "load_mixer"]
     assert dataclasses.astuple(Recirculation(source=10, destination=4, alpha=0.07)) == (10, 4, 0.07, 1.0, 0)
     with pytest.raises(dataclasses.FrozenInstanceError):
         SETTING.alpha = 1
@@ -51,7 +51,7 @@ def test_a_bad_setting_names_its_cause(change, cause):
         ({"ids": [[5, 6]]}, "token id must be a whole number"),
         ({"ids": [5] * 2049}, "too long"),
         ({"setting": Recirculation(6, 1, 0.1)}, "layers 0 to 5"),
-        ({"setting": (4, 1, 0.1)}, "Recirculation or None"),
+        ({"setting": (4, 1, 0.1)}, "a mixer or None"),
         ({"prefill": "fast"}, "prefill"),
     ],
 )

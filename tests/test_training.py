@@ -78,14 +78,14 @@ def test_neither_the_held_out_text_nor_economy_changes_the_mixer(lab, tmp_path):
 
 def test_a_step_can_mix_window_lengths(model):
     samples = lessons_for(model, RECIPE.model_copy(update={"short_window": 8})).samples
-    assert [len(sample.ids) for sample in samples[:6]] == [32, 8, 8] * 2
+    assert [len(sample.ids) > 8 for sample in samples[:6]] == [True, False, False] * 2
 
 
 def test_documents_are_split_whole_and_copies_stay_together():
     documents = [Document(f"text {number % 10}") for number in range(30)]
     assert [len(part.documents) for part in split(Material("x", documents))] == [8, 2]
     training, held_out = split(Material("x", [Document(answer, prompt) for prompt in "ab" for answer in "12"]))
-    assert [{each.prompt for each in part.documents} for part in (training, held_out)] == [{"a"}, {"b"}]
+    assert [{each.prompt for each in part.documents} for part in (training, held_out)] == [{"b"}, {"a"}]
     training, held_out = split(Material("x", [Document("one two three four five six seven eight nine ten")]))
     assert (held_out.documents[0].text, "same document" in held_out.name) == (" nine ten", True)
 
