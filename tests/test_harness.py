@@ -1,5 +1,6 @@
 """Our adapter against the harness's own `hf` model, on items of our own."""
 
+import json
 import sys
 import types
 
@@ -12,6 +13,8 @@ from recirc_core.engine.steps import finish
 from recirc_core.locations import bundled
 from recirc_core.studies.evaluation import Benchmark, evaluate, harness_samples
 from recirc_core.studies.harness_tasks import multiple_choice, named_task
+from recirc_core.studies.results import TaskResult
+from recirc_core.ui.views import render
 
 QUESTIONS, SUMS = (bundled("assets") / "tasks" / name for name in ("questions.jsonl", "sums.jsonl"))
 GAPS = [
@@ -46,8 +49,15 @@ def test_generations_are_those_of_the_hf_model(lab):
     assert any(text for ((text,),) in ours)
 
 
-def test_the_command_pairs_the_two_sides(recirc):
-    result = recirc("eval", "--data", QUESTIONS, "--source", 4, "--destination", 1, "--alpha", 1, "--json")
+def test_the_command_pairs_the_two_sides_and_flipped_items_can_be_read(recirc, tmp_path):
+    # Choices of one token, since a random model always takes the shortest.
+    rows = [row | {"question": f"<b>{row['question']}", "choices": list("aeio")} for row in texts.json_lines(QUESTIONS)]
+    (tmp_path / "letters.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    setting = ["--source", 5, "--destination", 0, "--alpha", 1, "--beta", 0]
+    result = recirc("eval", "--data", tmp_path / "letters.jsonl", *setting, "--json")
+    shown = render("study.flipped", TaskResult.model_validate(result))
+    assert shown.count("Right answer") == result["gained"] + result["lost"] > 0
+    assert "Question: &lt;b&gt;" in shown
     assert (result["items"], result["chance"], result["at_chance"]) == (24, 0.25, True)
     assert 24 * result["difference"] == pytest.approx(result["gained"] - result["lost"])
     assert result["margin_change"] != 0

@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 from recirc_core.ui.studies import ONE_TOKEN, STUDIES
-from tests.browser.helpers import box, open_tab, read_chart
+from tests.browser.helpers import open_tab, read_chart
 
 SIGNS = {
     "Instruction game": "200 items of instruction",
@@ -26,16 +26,11 @@ def run(page, study):
 def test_each_experiment_is_one_click(visit, tiny_app):
     assert {*SIGNS, ONE_TOKEN} == set(STUDIES)
     page = visit(tiny_app)
+    open_tab(page, "Experiments")
     for study, sign in SIGNS.items():
-        open_tab(page, "Compare")
-        box(page, "alpha").fill("1" if study == "Multiple choice" else "0.05")
-        open_tab(page, "Experiments")
         run(page, study)
         expect(page.locator("#study-findings")).to_contain_text(sign)
         expect(page.locator("#study-findings")).to_contain_text("The paper's result")
-        if study == "Multiple choice":
-            page.locator("#study-flipped summary").first.click()
-            expect(page.locator("#study-flipped").get_by_text("Right answer").first).to_be_visible()
     expect(page.locator("#study-chart-2")).to_contain_text("Looping")
     assert len({read_chart(page, f"study-chart-{number}", "plot.layout.coloraxis.cmax") for number in (1, 2)}) == 1
 
