@@ -5,6 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from recirc_core import Recirculation, load, texts
+from recirc_core.serving.mixers import owners_mixers
 from recirc_core.serving.offer import FALLBACK
 from tests import definition
 from tests.definition import largest_error
@@ -33,6 +34,12 @@ def test_losses_follow_the_definition(real):
 def test_auto_stays_within_its_promise(real, setting):
     ids = passage(real, 200)
     assert 0 < largest_error(real.token_losses(ids, setting), real.token_losses(ids, setting, prefill="exact")) < 0.005
+
+
+def test_the_shipped_mixer_fits_and_auto_keeps_its_promise_with_it(real):
+    (mixer,), ids = owners_mixers(), passage(real, 200)
+    assert {result.text.window for result in mixer.held_out} == {128, 1024}
+    assert 0 < largest_error(real.token_losses(ids, mixer), real.token_losses(ids, mixer, prefill="exact")) < 0.005
 
 
 def test_it_chats_and_stops_by_itself(real):
