@@ -44,7 +44,7 @@ class Page:
         with gr.Row(elem_id="masthead"):
             with gr.Column(scale=4, min_width=300):
                 self.masthead = html(self._masthead(card), elem_id="model-status")
-            with gr.Column(scale=1, min_width=340):
+            with gr.Column(scale=1, min_width=380):
                 controls.model.render()
         with gr.Tabs():
             with gr.Tab("Compare"):
