@@ -7,7 +7,6 @@ import zipfile
 import zlib
 from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from huggingface_hub import hf_hub_download
@@ -104,8 +103,7 @@ def _parse(card_file: bytes, weights: bytes) -> TrainedMixer:
             network = new_network(card.variant, card.width)
         state = {name.removeprefix("network."): tensor.float() for name, tensor in tensors.items()}
         network.requires_grad_(False).load_state_dict(state, assign=True)
-        # In NumPy: torch would start a second team of threads here, and idle ones slow the worker's down.
-        if not all(np.isfinite(weight.numpy()).all() for weight in state.values()):
+        if not all(weight.isfinite().all() for weight in state.values()):
             raise ValueError("some weights are not finite")
         return TrainedMixer(**dict(card), network=network, curve=LossCurve(trained=trained, plain=plain), seen=seen)
     except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
