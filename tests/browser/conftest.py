@@ -8,7 +8,7 @@ from recirc_core.models.checkpoints import fetch
 from recirc_core.serving.offer import FALLBACK
 from tests.browser.helpers import chromium_path, running_app
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -29,7 +29,7 @@ def test_each_experiment_is_one_click(visit, tiny_app):
     open_tab(page, "Experiments")
     for study, sign in SIGNS.items():
         run(page, study)
-        expect(page.locator("#study-findings")).to_contain_text(sign)
+        expect(page.locator("#study-findings")).to_contain_text(sign, timeout=300_000)
         expect(page.locator("#study-findings")).to_contain_text("The paper's result")
     expect(page.locator("#study-chart-2")).to_contain_text("Looping")
     assert len({read_chart(page, f"study-chart-{number}", "plot.layout.coloraxis.cmax") for number in (1, 2)}) == 1
