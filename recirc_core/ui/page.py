@@ -65,7 +65,7 @@ class Page:
 
     def _wire(self) -> None:
         controls, compare = self.controls, self.compare
-        self.reminders = [tab.current_setting for tab in (self.text, self.studies, self.runs)]
+        self.reminders = [tab.current_setting for tab in (self.text, self.search, self.studies, self.runs)]
         offers: list[Any] = [compare.map.measure_button, self.search.find_button, self.search.curve_button]
         offers += [self.train.start] if self.train else []
         of_setting = [compare.diagram, compare.origin, controls.preset, *self.reminders, *offers]

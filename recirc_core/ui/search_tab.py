@@ -24,6 +24,7 @@ CURVE_TOKENS = 1024
 class SearchTab:
     def __init__(self, jobs: Jobs, controls: Controls, own: OwnText, heatmap: MapPanel) -> None:
         self.jobs, self.controls, self.own, self.heatmap = jobs, controls, own, heatmap
+        self.current_setting = html()
         with gr.Row():
             self.text = own.chooser()
             self.budget = budget_picker(
