@@ -1,9 +1,6 @@
 """The user's text, pasted or in files, as a list of documents."""
 
 import codecs
-import csv
-import io
-import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from recirc_core.columns import (
+    NoSuchColumn,
+    json_column,
+    json_objects,
+    table_column,
+)
 from recirc_core.errors import InputError
 from recirc_core.locations import bundled
 
@@ -18,15 +21,8 @@ MAX_FILE_MEGABYTES = 20
 MAX_FILE_BYTES = MAX_FILE_MEGABYTES * 2**20
 PROSE = (".txt", ".md")
 EXTENSIONS = (*PROSE, ".jsonl", ".csv", ".tsv")
-TEXT_COLUMNS = ("text", "prompt")
-_TITLE_ROWS = 10
-_NO_DELIMITER = "\x1f"  # for a single column: text with this character has been refused as binary
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-
-
-class _NoSuchColumn(InputError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ def passages(part: Literal["tuning", "held-out"]) -> Corpus:
 
 
 def json_lines(path: Path) -> list[dict[str, Any]]:
-    if not (rows := _json_objects(_decode(path), path.name)):
+    if not (rows := json_objects(_decode(path), path.name)):
         raise InputError(f"{path.name} is empty.")
     return list(rows.values())
 
@@ -71,7 +67,7 @@ def find_column(path: Path, names: Sequence[str]) -> list[str] | None:
     """Every row's cell, blank or not, in the first of these columns that the file has."""
     if path.suffix.lower() not in PROSE:
         for name in names:
-            with suppress(_NoSuchColumn):
+            with suppress(NoSuchColumn):
                 return _cells(path, name)
     return None
 
@@ -87,7 +83,7 @@ def _cells(path: Path, column: str | None) -> list[str]:
         raise InputError(f"{path.name} is of a kind that can't be read. Use one of {', '.join(EXTENSIONS)}.")
     if extension in PROSE or not text.strip():
         return [text]
-    read_rows = _json_rows if extension == ".jsonl" else _table_rows
+    read_rows = json_column if extension == ".jsonl" else table_column
     return read_rows(text, path.name, column)
 
 
@@ -113,88 +109,3 @@ def _decode(path: Path) -> str:
     if _CONTROL_CHARACTERS.search(text):
         raise InputError(f"{path.name} is a binary file, not text. If it is text, save it as UTF-8.")
     return clean(text)
-
-
-def _json_objects(text: str, source: str) -> dict[int, dict[str, Any]]:
-    """By line number."""
-    rows = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            if line.strip():
-                row = json.loads(line)
-                rows[number] = row if isinstance(row, dict) else {"text": row}
-        except (ValueError, RecursionError):
-            raise InputError(f"Line {number} of {source} is not valid JSON.") from None
-    return rows
-
-
-def _json_rows(text: str, source: str, column: str | None) -> list[str]:
-    rows = _json_objects(text, source)
-    names = list(dict.fromkeys(name for row in rows.values() for name, value in row.items() if isinstance(value, str)))
-    field = names[_choose_column(names, column, source)]
-    for number, row in rows.items():
-        if row and not isinstance(row.get(field, 0), str | None):
-            raise InputError(f"Line {number} of {source} has no text under {field!r}.")
-    return [row.get(field) or "" for row in rows.values()]
-
-
-def _table_rows(text: str, source: str, column: str | None) -> list[str]:
-    wanted = {column.strip().lower()} if column else set(TEXT_COLUMNS)
-    lines = [line for line in text.split("\n") if line.strip(" \t,;")][:_TITLE_ROWS]
-    if not lines:
-        return []
-    header = next((line for index, line in enumerate(lines) if _is_header(line, lines[:index], wanted)), lines[0])
-    names, *rows = _parse(text[f"\n{text}\n".index(f"\n{header}\n") :], _delimiter(header), source)
-    if len(names) == 1 and " " in names[0].strip() and not column:
-        return [row[0] for row in [names, *rows]]  # a bare list, with no header
-    if longer := next((row for row in rows if any(cell.strip() for cell in row[len(names) :])), None):
-        raise InputError(
-            f"A row of {source} has more cells than the header. Put its text in quotes: {longer[0][:40]!r}"
-        )
-    columns = [[row[index] if index < len(row) else "" for row in rows] for index in range(len(names))]
-    worded = [i for i, name in enumerate(names) if _plain(name) in wanted or any(map(str.isalpha, "".join(columns[i])))]
-    return columns[worded[_choose_column([names[index] for index in worded], column, source)]]
-
-
-def _is_header(line: str, above: list[str], wanted: set[str]) -> bool:
-    """Whether the line names the text column, and those above it are too thin to be anything but titles."""
-
-    def cells(row: str) -> list[str]:
-        return [_plain(cell) for cell in row.split(_delimiter(line)) if cell.strip()]
-
-    return bool(wanted.intersection(cells(line))) and all(len(cells(row)) < max(len(cells(line)), 2) for row in above)
-
-
-def _delimiter(header: str) -> str:
-    unquoted = re.sub('"[^"]*"', "", header)
-    return max(_NO_DELIMITER + "\t;,", key=unquoted.count)
-
-
-def _parse(text: str, delimiter: str, source: str, quote: str | None = '"') -> list[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True)
-    try:
-        return [row for row in reader if "".join(row).strip(" \t,;")]
-    except csv.Error as error:
-        if quote and delimiter in ("\t", _NO_DELIMITER):  # Such files are often written with no quoting at all.
-            return _parse(text, delimiter, source, quote=None)
-        raise InputError(f"Line {reader.line_num} of {source} has a stray or unclosed quote ({error}).") from None
-
-
-def _choose_column(names: list[str], column: str | None, source: str) -> int:
-    if not names:
-        raise InputError(f"{source} has no column of text.")
-    for wanted in [column] if column else TEXT_COLUMNS:
-        matches = [index for index, name in enumerate(names) if _plain(name) == _plain(wanted)]
-        if len(matches) == 1:
-            return matches[0]
-    if len(names) == 1 and not column:
-        return 0
-    problem = f"has no single column {column!r}" if column else "has several columns that could be the text"
-    raise _NoSuchColumn(
-        f"{source} {problem}. Name the column to use: {', '.join(repr(name[:40]) for name in names[:12])}."
-    )
-
-
-def _plain(name: str) -> str:
-    return name.strip().strip('"').strip().lower()

@@ -14,7 +14,7 @@ from recirc_core.adaptive.material import Material
 from recirc_core.adaptive.training import Design, Training, recipe_for
 from recirc_core.cli import main
 from recirc_core.engine.steps import finish
-from recirc_core.experiments.jobs import Lab
+from recirc_core.experiments.lab import Lab
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
 from recirc_core.store import Store

@@ -13,9 +13,9 @@ from huggingface_hub import constants
 
 from recirc_core.adaptive.storage import save_mixer
 from recirc_core.cli import main
-from recirc_core.presets import preset_for, save_preset
 from recirc_core.records import Preset
 from recirc_core.serving.offer import FALLBACK
+from recirc_core.serving.presets import preset_for, save_preset
 
 TOKEN = "hf_secret0123456789"
 
@@ -109,7 +109,7 @@ def test_a_space_gets_the_app_and_what_its_owner_prepared(deploy, hub, home, mix
     for name, content in hub.files.items():
         (tmp_path / "space" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "space" / name).write_bytes(content)
-    script = "from recirc_core import presets; from recirc_core.serving.mixers import owners_mixers as m\n"
+    script = "from recirc_core.serving import presets; from recirc_core.serving.mixers import owners_mixers as m\n"
     script += "print(presets.preset_for('own/gated', 30).example.prompt_tokens, *(each.base.model for each in m()))"
     wiped = os.environ | {"RECIRC_HOME": str(tmp_path / "wiped")}
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "space", env=wiped, text=True)

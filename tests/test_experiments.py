@@ -8,9 +8,9 @@ import torch
 
 from recirc_core import Recirculation, load, texts, wording
 from recirc_core.engine.steps import finish, relay
-from recirc_core.experiments import jobs, losses
+from recirc_core.experiments import losses
 from recirc_core.experiments.compare import compare
-from recirc_core.experiments.jobs import Lab
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.score import score
 from recirc_core.experiments.sweep import sweep
 from recirc_core.experiments.tune import Plan, split, tune
@@ -96,7 +96,7 @@ class TestScore:
             finish(score(*question))
             assert question[2] in computed
         computed.clear()
-        monkeypatch.setattr(jobs, "ENGINE_VERSION", -1)
+        monkeypatch.setattr("recirc_core.experiments.lab.ENGINE_VERSION", -1)
         finish(score(lab, windows, SETTING))
         assert computed == [None, SETTING]
 

@@ -14,9 +14,9 @@ from recirc_core.experiments.overlap import sketch
 from recirc_core.files import read_record
 from recirc_core.links import from_link, to_link
 from recirc_core.locations import bundled
-from recirc_core.presets import preset_for, save_preset
 from recirc_core.records import Preset, Request, Run
-from recirc_core.ui import plots
+from recirc_core.serving.presets import preset_for, save_preset
+from recirc_core.ui.heatmap import colour_limit, layer_map
 from recirc_core.ui.report import report
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -111,8 +111,8 @@ def test_a_bfloat16_run_says_that_small_deltas_are_rounding():
 
 
 def test_the_map_marks_published_settings_and_keeps_small_effects_visible():
-    figure = plots.heatmap(26, None, preset_for("google/gemma-3-1b-pt", 26).settings)
+    figure = layer_map(26, None, preset_for("google/gemma-3-1b-pt", 26).settings)
     (stars,) = figure.select_traces({"name": "published setting"})
     assert list(zip(stars.y, stars.x, strict=True)) == [(10, 4), (11, 4)]
     assert figure.layout.coloraxis.cmin == -figure.layout.coloraxis.cmax
-    assert plots.colour_limit([-0.2, 0.1, 0.2, 40, 900]) == plots.colour_limit([0.001]) == 0.5
+    assert colour_limit([-0.2, 0.1, 0.2, 40, 900]) == colour_limit([0.001]) == 0.5

@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from huggingface_hub import RepoCard
@@ -11,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "recirc_core"
 LEVELS = {
     "engine": 0,
     "models": 1,
@@ -24,14 +26,27 @@ LEVELS = {
 }
 
 
+def imports():
+    """The package's modules, each with those that it imports, at its top or inside a function."""
+    paths = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    found = {}
+    for module, path in paths.items():
+        nodes = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)]
+        names = {name for node in nodes for each in node.names for name in (node.module, f"{node.module}.{each.name}")}
+        found[module] = {other for other in paths if f"recirc_core.{other}" in names}
+    return found
+
+
 def test_imports_run_one_way():
-    for part, level in LEVELS.items():
-        for path in (ROOT / "recirc_core" / part).glob("*.py"):
-            modules = [
-                node.module for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)
-            ]
-            parts = [module.split(".")[1] for module in modules if module.startswith("recirc_core.")]
-            assert [name for name in parts if LEVELS.get(name, 0) > level] == [], path
+    graph = imports()
+    TopologicalSorter(graph).prepare()  # It raises on a cycle.
+    del graph["__init__"]
+    assert {module.split(".")[0] for module in graph if "." in module} == LEVELS.keys()
+    crossings = {(module.split(".")[0], other.split(".")[0]) for module in graph for other in graph[module]}
+    assert ("ui", "serving") in crossings
+    assert {
+        (part, other) for part, other in crossings if other != part and LEVELS.get(other, -2) >= LEVELS.get(part, -1)
+    } == set()
 
 
 def test_the_python_interface_needs_none_of_the_pages_packages(checkpoint):

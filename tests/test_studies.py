@@ -13,8 +13,9 @@ from recirc_core.studies import asking, corpora
 from recirc_core.studies.accuracy import Reply, Trial, accuracies, sign_flip_test
 from recirc_core.studies.games import items_of
 from recirc_core.studies.hub_corpora import from_hub
-from recirc_core.studies.influence import losses_with_only, one_token, token_study
+from recirc_core.studies.influence import one_token, token_study
 from recirc_core.studies.looping import looped_losses
+from recirc_core.studies.selective import losses_with_only
 from recirc_core.studies.tasks import run_task
 from recirc_core.studies.word_classes import token_classes
 from tests import definition, tiny

@@ -15,7 +15,7 @@ from recirc_core.adaptive.runs import fine_tune, train_mixer
 from recirc_core.adaptive.training import Design, Training, recipe_for
 from recirc_core.engine.steps import finish
 from recirc_core.experiments import overlap
-from recirc_core.experiments.jobs import Lab
+from recirc_core.experiments.lab import Lab
 from recirc_core.store import Store
 from tests import tiny
 

@@ -12,7 +12,7 @@ from recirc_core.adaptive.course import Course, take_course
 from recirc_core.adaptive.material import Material
 from recirc_core.adaptive.training import Design, recipe_for
 from recirc_core.engine.steps import finish
-from recirc_core.experiments.jobs import Lab
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.score import score
 from recirc_core.experiments.sweep import sweep
 from recirc_core.experiments.tune import Plan, tune

@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from recirc_core.adaptive.lessons import Exam
-from recirc_core.experiments.jobs import Job, Lab, Meter
+from recirc_core.experiments.jobs import Job, Meter
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.losses import measure
 from recirc_core.experiments.temperature import temperature_control
 from recirc_core.intervals import paired_change

@@ -9,7 +9,8 @@ from recirc_core.adaptive.material import Material
 from recirc_core.adaptive.runs import mixer_so_far, train_mixer
 from recirc_core.adaptive.storage import CARD
 from recirc_core.adaptive.training import Design
-from recirc_core.experiments.jobs import Job, Lab
+from recirc_core.experiments.jobs import Job
+from recirc_core.experiments.lab import Lab
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import Recipe
 

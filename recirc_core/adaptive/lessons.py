@@ -52,8 +52,8 @@ class Lessons:
     exams: list[Exam]
     warnings: list[str]
 
-    def data(self, used: int) -> TrainingData:
-        """A description of the first so many samples."""
+    def data(self, used: int | None = None) -> TrainingData:
+        """A description of the samples, or of the first so many."""
         digest = hashlib.sha256()
         for sample in self.samples[:used]:
             digest.update(repr((sample.given, list(sample.ids))).encode())

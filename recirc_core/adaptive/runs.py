@@ -1,6 +1,6 @@
 """Whole runs in a folder, which resume after being killed: a mixer's, and full fine-tuning to set beside it."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,10 +10,11 @@ from recirc_core.adaptive.learner import Economy, Learner
 from recirc_core.adaptive.lessons import Lessons
 from recirc_core.adaptive.snapshots import Snapshots
 from recirc_core.adaptive.storage import CARD, load_mixer, save_mixer
-from recirc_core.adaptive.training import Design, Training, judge
+from recirc_core.adaptive.training import Design, Training, judge, run_of
 from recirc_core.errors import InputError
 from recirc_core.experiments import team
-from recirc_core.experiments.jobs import Job, Lab
+from recirc_core.experiments.jobs import Job
+from recirc_core.experiments.lab import Lab
 from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load_stock
 from recirc_core.models.model import Model
@@ -31,10 +32,10 @@ def train_mixer(
     snapshots = Snapshots(folder, training.learner, training.run)
     if (folder / CARD).exists():
         old = load_mixer(folder)
-        old_design = (old.source, old.destination, old.variant, old.start)
-        if [old_design, old.recipe.model_dump(), old.base_digest, old.data.digest] != training.run:
+        old_design = Design(old.source, old.destination, old.variant, old.start)
+        if run_of(old_design, old.recipe, old.base_digest, old.data) != training.run:
             raise InputError(f"{folder} already holds another mixer. Choose a new folder, or delete that one.")
-        mixer = yield from judge(lab, old.model_copy(update={"data": lessons.data(len(lessons.samples))}), lessons)
+        mixer = yield from judge(lab, old.model_copy(update={"data": lessons.data()}), lessons)
     else:
         snapshots.restore()
         yield from snapshots.keeping(training.learn(lab, economy))
@@ -66,8 +67,7 @@ def fine_tune(
     stack = replace(stack, readout=replace(stack.readout, projections=[stock.get_output_embeddings()]))
     weights = torch.nn.ModuleList([stack.embed, *stack.blocks, stack.readout.norm, *stack.readout.projections])
     learner = Learner(weights.requires_grad_(), recipe)
-    run = [astuple(setting), recipe.model_dump(), checkpoint.digest, lessons.data(len(lessons.samples)).digest]
-    snapshots = Snapshots(folder, learner, run)
+    snapshots = Snapshots(folder, learner, run_of(setting, recipe, checkpoint.digest, lessons.data()))
     snapshots.restore()
     yield from snapshots.keeping(learner.learn(stack, feedback, lessons.samples, economy))
     # With no cache, whose keys would take these weights for the checkpoint's.

@@ -49,6 +49,7 @@ def zipped(mixer: TrainedMixer) -> bytes:
 def _files(mixer: TrainedMixer) -> dict[str, bytes]:
     """The card comes last: a folder holds a mixer only once that is written."""
     weights = weights_file(mixer.network, mixer.curve, mixer.seen)
+    # Hashed anew, since a file that another writer made may hold the same weights in other bytes.
     card = mixer.model_copy(update={"digest": digest_of(weights)})
     return {WEIGHTS: weights, CARD: card.model_dump_json(indent=1).encode() + b"\n"}
 

@@ -13,11 +13,12 @@ from recirc_core.adaptive.networks import PAPER_START, new_network
 from recirc_core.adaptive.storage import digest_of, weights_file
 from recirc_core.engine.mixing import Feedback
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab
+from recirc_core.experiments.jobs import Job
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.pace import Pace
 from recirc_core.files import first_problem
 from recirc_core.models.trained import TrainedMixer
-from recirc_core.records import Recipe, Variant
+from recirc_core.records import Recipe, TrainingData, Variant
 from recirc_core.settings import Recirculation, check_layers
 
 # The paper's learning rate and weight decay, by the first word of a variant's name.
@@ -52,6 +53,11 @@ class Design:
         return recipe.steps * recipe.batch * recipe.window * (blocks * pace.block + 3 * pace.readout)
 
 
+def run_of(method: Design | Recirculation, recipe: Recipe, base_digest: str, data: TrainingData) -> list[object]:
+    """All that decides a run's result."""
+    return [astuple(method), recipe.model_dump(), base_digest, data.digest]
+
+
 class Training:
     def __init__(self, lab: Lab, design: Design, recipe: Recipe, lessons: Lessons) -> None:
         check_layers(design, lab.model.stack.depth)
@@ -59,12 +65,7 @@ class Training:
         self.base_digest, self.width = lab.model.checkpoint.digest, lab.model.config.hidden_size
         self.network = lab.model.placed(new_network(design.variant, self.width, design.start, recipe.seed))
         self.learner = Learner(self.network, recipe)
-
-    @property
-    def run(self) -> list[object]:
-        """All that decides the result."""
-        data = self.lessons.data(len(self.lessons.samples))
-        return [astuple(self.design), self.learner.recipe.model_dump(), self.base_digest, data.digest]
+        self.run = run_of(design, recipe, self.base_digest, lessons.data())
 
     def learn(self, lab: Lab, economy: Economy) -> Job[None]:
         feedback = Feedback(self.design.source, self.design.destination, self.network, self.design.start[0])

@@ -8,15 +8,8 @@ from typer import Argument, Option
 
 from recirc_core import tables, texts, wording
 from recirc_core.cli import options as opt
-from recirc_core.cli.session import (
-    at_any_pair,
-    choose_model,
-    choose_model_and_setting,
-    open_lab,
-    printable,
-    warn,
-    with_progress,
-)
+from recirc_core.cli.choices import at_any_pair, choose_model, choose_model_and_setting, open_lab
+from recirc_core.cli.terminal import printable, warn, with_progress
 from recirc_core.errors import InputError
 from recirc_core.examples import opening_request
 from recirc_core.experiments.compare import check_request
@@ -30,8 +23,8 @@ from recirc_core.experiments.tune import tune as run_tune
 from recirc_core.experiments.windows import DEFAULT_WINDOW, cut
 from recirc_core.files import write_atomically
 from recirc_core.models.many import every_pair
-from recirc_core.presets import save_preset, tuned_setting
 from recirc_core.records import DEFAULT_ANSWER_TOKENS, Preset, Request, Score
+from recirc_core.serving.presets import save_preset, tuned_setting
 from recirc_core.settings import MAX_TEMPERATURE, PAPER_ALPHA, real_number
 
 

@@ -9,15 +9,8 @@ from typer import Argument, Option
 
 from recirc_core import texts
 from recirc_core.cli import options as opt
-from recirc_core.cli.session import (
-    at_any_pair,
-    choose_model,
-    choose_model_and_setting,
-    open_lab,
-    printable,
-    warn,
-    with_progress,
-)
+from recirc_core.cli.choices import at_any_pair, choose_model, choose_model_and_setting, open_lab
+from recirc_core.cli.terminal import printable, warn, with_progress
 from recirc_core.errors import InputError
 from recirc_core.experiments.score import DEFAULT_SCORE_TOKENS
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS

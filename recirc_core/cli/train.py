@@ -16,7 +16,8 @@ from recirc_core.adaptive.networks import PAPER_START
 from recirc_core.adaptive.runs import fine_tune, train_mixer
 from recirc_core.adaptive.training import Design, recipe_for
 from recirc_core.cli import options as opt
-from recirc_core.cli.session import choose_model, choose_setting, open_lab, warn, with_progress
+from recirc_core.cli.choices import choose_model, choose_setting, open_lab
+from recirc_core.cli.terminal import warn, with_progress
 from recirc_core.errors import InputError
 from recirc_core.files import check_writable, write_atomically
 from recirc_core.records import Assessment, LossCurve

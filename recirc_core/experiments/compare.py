@@ -3,7 +3,8 @@
 import time
 
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab, Meter, Progress, stage
+from recirc_core.experiments.jobs import Job, Meter, Progress, stage
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.score import Role, score
 from recirc_core.experiments.windows import Windows
 from recirc_core.models import hardware

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recirc_core.engine.steps import Steps
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Lab
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.temperature import TEMPERATURES
 from recirc_core.models.many import Outcome, read_each, work
 from recirc_core.models.model import Setting
@@ -18,6 +18,12 @@ LIKELIEST = 5
 # "losses" [temperatures, tokens], "likeliest" and "probabilities" [tokens, top], the band's "rounds",
 # and for a trained mixer the "strengths" [tokens] of the tokens that were read.
 Measured = dict[str, Tensor]
+
+
+def check_finite(numbers: Tensor, setting: Setting | None) -> Tensor:
+    if not numbers.isfinite().all():
+        raise InputError(f"The model's numbers overflowed with {setting or 'no recirculation'}.")
+    return numbers
 
 
 def measure(
@@ -42,8 +48,7 @@ def measure(
         setting = outcome.setting
         temperatures, top = (TEMPERATURES, LIKELIEST) if detailed else ((1.0,), 0)
         predictions = yield from stack.readout.predict(outcome.hidden, model.tensor(ids)[0, 1:], temperatures, top)
-        if not predictions.losses.isfinite().all():
-            raise InputError(f"The model's numbers overflowed with {setting or 'no recirculation'}.")
+        check_finite(predictions.losses, setting)
         results[setting] = {name: tensor.cpu().contiguous() for name, tensor in vars(predictions).items()}
         results[setting]["rounds"] = torch.tensor(outcome.rounds, dtype=torch.int32)
         if outcome.strengths is not None:

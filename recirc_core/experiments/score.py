@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from recirc_core.experiments.jobs import Job, Lab, Meter
+from recirc_core.experiments.jobs import Job, Meter
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.losses import Measured, measure
 from recirc_core.experiments.overlap import share_seen
 from recirc_core.experiments.temperature import temperature_control

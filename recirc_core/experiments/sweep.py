@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from recirc_core.experiments.jobs import Job, Lab, Meter
+from recirc_core.experiments.jobs import Job, Meter
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.losses import Measured, measure
 from recirc_core.experiments.team import gathered, own_share
 from recirc_core.experiments.windows import Windows

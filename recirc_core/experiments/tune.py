@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab, stage
+from recirc_core.experiments.jobs import Job, stage
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.pace import Pace
 from recirc_core.experiments.score import score
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS, every_strength, sweep

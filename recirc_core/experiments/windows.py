@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from recirc_core.engine.steps import Result
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab
+from recirc_core.experiments.jobs import Job
+from recirc_core.experiments.lab import Lab
 from recirc_core.models.model import Model
 from recirc_core.records import TextUse
 from recirc_core.settings import whole_number

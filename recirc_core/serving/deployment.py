@@ -1,6 +1,5 @@
-"""Putting the app on a Hugging Face Space, with what its owner has prepared, since a Space's disk doesn't last."""
+"""Creating or updating a Hugging Face Space."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,16 +9,10 @@ from huggingface_hub import HfApi, SpaceHardware, get_token
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from recirc_core.adaptive.storage import save_mixer
 from recirc_core.errors import InputError
-from recirc_core.locations import bundled
-from recirc_core.presets import file_name, preset_for
 from recirc_core.serving.mixers import owners_mixers, suits
 from recirc_core.serving.offer import DEFAULT_MODELS
-
-_ANY_DEPTH = 1024
-_HARNESS = "lm-eval==0.4.13"  # for two of the page's experiments: visitors can't install an extra
-_ABOUT = "\n# Recirculation Explorer\n\nTry recirculation (arXiv:2608.17981) on a frozen transformer.\n"
+from recirc_core.serving.space_files import gather
 
 
 @dataclass(frozen=True)
@@ -59,13 +52,16 @@ def deploy(space: Space, dry_run: bool) -> Iterator[str]:
             yield from _check_models(hub, space)
         else:
             yield "No token was found, so access to the models was not checked."
+        mixers = []
+        for mixer in owners_mixers():
+            if any(suits(mixer, model) for model in space.models):
+                mixers.append(mixer)
+            else:
+                yield f"Leaving out a mixer for {mixer.base.model}, which is not offered."
         with tempfile.TemporaryDirectory() as scratch:
-            files = gather(Path(scratch), space.models)
+            files = gather(Path(scratch), space.models, mixers)
             yield f"{len(files)} files for {space.name}, prepared for {', '.join(space.models)}."
             yield f"Hardware: {space.hardware or 'as it is, or ZeroGPU for a new Space'}."
-            for mixer in owners_mixers():
-                if not any(suits(mixer, model) for model in space.models):
-                    yield f"Leaving out a mixer for {mixer.base.model}, which is not offered."
             yield from (f"  {file}" for file in files if file.startswith("presets/"))
             yield f"Your token is {'' if space.store_token else 'not '}stored as the Space's secret HF_TOKEN."
             if dry_run:
@@ -78,28 +74,6 @@ def deploy(space: Space, dry_run: bool) -> Iterator[str]:
         reason = error.server_message if isinstance(error, HfHubHTTPError) and error.server_message else error
         said = str(reason).replace(token, "(the token)") if token else reason
         raise InputError(f"The deployment failed, and is safe to repeat: {said}") from None
-
-
-def gather(folder: Path, models: Sequence[str]) -> list[str]:
-    """Lay out the Space's repository."""
-    ignored = shutil.ignore_patterns("__pycache__", "bundled")
-    shutil.copytree(Path(__file__).parents[1], folder / "recirc_core", ignore=ignored)
-    for name in ("assets", "presets"):
-        shutil.copytree(bundled(name), folder / name, ignore=shutil.ignore_patterns("mixers"))
-    for name in ("app.py", "requirements.txt"):
-        shutil.copy(bundled(name), folder / name)
-    with (folder / "requirements.txt").open("a", encoding="utf-8") as requirements:
-        requirements.write(f"{_HARNESS}\n")
-    front_matter = bundled("README.md").read_text(encoding="utf-8").split("---\n")[1]
-    (folder / "README.md").write_text(f"---\n{front_matter}---\n{_ABOUT}", encoding="utf-8")
-    for model in models:
-        preset = preset_for(model, _ANY_DEPTH, untuned=False)
-        if preset.settings or preset.heatmap or preset.example:
-            (folder / "presets" / file_name(model)).write_text(preset.model_dump_json(), encoding="utf-8")
-    for mixer in owners_mixers():
-        if any(suits(mixer, model) for model in models):
-            save_mixer(mixer, folder / "presets" / "mixers" / mixer.digest[:12])
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
 def _check_models(hub: HfApi, space: Space) -> Iterator[str]:

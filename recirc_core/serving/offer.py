@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.models.checkpoints import has_chat_template, read_config
 from recirc_core.models.trained import TrainedMixer
-from recirc_core.presets import preset_for
 from recirc_core.records import NamedSetting, Run, Sweep
 from recirc_core.serving import owner
 from recirc_core.serving.mixers import owners_mixers, suits
+from recirc_core.serving.presets import preset_for
 
 FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_MODELS = ("google/gemma-3-1b-pt", "google/gemma-3-1b-it", FALLBACK, "HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -19,6 +19,7 @@ DEFAULT_MODELS = ("google/gemma-3-1b-pt", "google/gemma-3-1b-it", FALLBACK, "Hug
 class Card:
     name: str
     layers: int
+    width: int
     chats: bool
     settings: list[NamedSetting]
     # Where the preset has none, idle time fills these in.
@@ -29,10 +30,28 @@ class Card:
 
 
 def card_for(name: str) -> Card:
-    layers = read_config(name).get_text_config().num_hidden_layers
-    preset = preset_for(name, layers)
-    chats = has_chat_template(name)
-    return Card(name, layers, chats, preset.settings, preset.example, preset.heatmap, preset.heatmap is None)
+    config = read_config(name).get_text_config()
+    preset = preset_for(name, config.num_hidden_layers)
+    return Card(
+        name=name,
+        layers=config.num_hidden_layers,
+        width=config.hidden_size,
+        chats=has_chat_template(name),
+        settings=preset.settings,
+        example=preset.example,
+        heatmap=preset.heatmap,
+        lacks_heatmap=preset.heatmap is None,
+    )
+
+
+def opening_card(names: Sequence[str]) -> tuple[Card, str]:
+    """The first of these models, or of RECIRC_MODELS. Only if none is named can the fallback step in, and say so."""
+    if names := names or owner.names("RECIRC_MODELS"):
+        return card_for(names[0]), ""
+    try:
+        return card_for(DEFAULT_MODELS[0]), ""
+    except ModelUnavailable as error:
+        return card_for(FALLBACK), f"Running {FALLBACK} in place of Gemma. {error}"
 
 
 class Offer:
@@ -43,14 +62,7 @@ class Offer:
 
     @classmethod
     def from_owner(cls, names: Sequence[str]) -> "Offer":
-        """The given models, or else those in RECIRC_MODELS. Only when none is named can the fallback step in."""
-        names = names or owner.names("RECIRC_MODELS")
-        if names:
-            return cls(names, card_for(names[0]))
-        try:
-            return cls(DEFAULT_MODELS, card_for(DEFAULT_MODELS[0]))
-        except ModelUnavailable as error:
-            return cls(DEFAULT_MODELS, card_for(FALLBACK), f"Running {FALLBACK} in place of Gemma. {error}")
+        return cls(names or owner.names("RECIRC_MODELS") or DEFAULT_MODELS, *opening_card(names))
 
     def card(self, name: object) -> Card:
         if name not in self.names:

@@ -6,13 +6,14 @@ from recirc_core.engine.steps import relay
 from recirc_core.errors import InputError
 from recirc_core.examples import opening_request
 from recirc_core.experiments.compare import compare
-from recirc_core.experiments.jobs import Job, Lab, Progress
+from recirc_core.experiments.jobs import Job, Progress
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.sweep import sweep
 from recirc_core.experiments.windows import cut
 from recirc_core.models.many import every_pair
-from recirc_core.presets import PREPARED, save_preset
 from recirc_core.records import Preset, Sweep
 from recirc_core.serving.offer import Card
+from recirc_core.serving.presets import PREPARED, save_preset
 from recirc_core.texts import passages
 
 QUICK_MAP_TOKENS = 256

@@ -11,7 +11,8 @@ from typing import Literal
 from recirc_core.engine.steps import Result, relay
 from recirc_core.errors import InputError
 from recirc_core.experiments.compare import check_request, compare
-from recirc_core.experiments.jobs import Experiment, Job, Lab, Progress, explaining_memory
+from recirc_core.experiments.jobs import Job, Progress, explaining_memory
+from recirc_core.experiments.lab import Experiment, Lab
 from recirc_core.experiments.pace import Pace, warm_up
 from recirc_core.models import hardware
 from recirc_core.records import Request, Run

@@ -16,7 +16,8 @@ from typing import Any, NoReturn
 
 from recirc_core.engine.steps import Result, finish
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Experiment, Job, Lab, Progress, explaining_memory
+from recirc_core.experiments.jobs import Job, Progress, explaining_memory
+from recirc_core.experiments.lab import Experiment, Lab
 from recirc_core.experiments.pace import exercise
 from recirc_core.models.model import Model
 from recirc_core.records import LossCurve, Request

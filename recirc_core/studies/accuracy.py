@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recirc_core.experiments.jobs import Lab
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.overlap import share_seen
 from recirc_core.models.model import Setting
 from recirc_core.models.trained import TrainedMixer

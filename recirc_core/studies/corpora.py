@@ -6,7 +6,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from recirc_core.experiments.jobs import Job, Lab, Meter
+from recirc_core.experiments.jobs import Job, Meter
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.losses import measure
 from recirc_core.experiments.overlap import share_seen
 from recirc_core.experiments.team import gathered, own_share, size

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab, stage
+from recirc_core.experiments.jobs import Job, stage
+from recirc_core.experiments.lab import Lab
 from recirc_core.models.model import Setting
 from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, Prefill, real_number, whole_number
 from recirc_core.studies.accuracy import Reply, Trial, task_result

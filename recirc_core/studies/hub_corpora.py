@@ -2,8 +2,9 @@
 
 from itertools import islice
 
+from recirc_core.columns import TEXT_COLUMNS
 from recirc_core.errors import InputError
-from recirc_core.texts import TEXT_COLUMNS, Corpus, clean
+from recirc_core.texts import Corpus, clean
 
 # Stand-ins for the paper's ten corpora: data set, configuration, held-out split and column.
 PRESETS = {

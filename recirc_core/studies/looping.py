@@ -10,7 +10,8 @@ from torch import Tensor
 from recirc_core.engine.batch import plain_outputs
 from recirc_core.engine.prefill import plain_pass
 from recirc_core.engine.steps import Steps
-from recirc_core.experiments.jobs import Job, Lab, Meter, stage
+from recirc_core.experiments.jobs import Job, Meter, stage
+from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.losses import measure
 from recirc_core.experiments.sweep import sweep
 from recirc_core.experiments.team import gathered, own_share

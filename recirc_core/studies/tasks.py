@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from recirc_core.experiments.jobs import Job, Lab, Progress, stage
+from recirc_core.experiments.jobs import Job, Progress, stage
+from recirc_core.experiments.lab import Lab
 from recirc_core.models.items import Query
 from recirc_core.models.model import Model, Setting
 from recirc_core.records import Cell, Sweep, TextUse

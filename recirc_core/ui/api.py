@@ -19,8 +19,8 @@ from recirc_core.models.trained import TrainedMixer, runnable
 from recirc_core.records import DEFAULT_ANSWER_TOKENS, Record, Request
 from recirc_core.serving.service import Service
 from recirc_core.settings import Recirculation, parse_beta, whole_number
-from recirc_core.ui.text_tab import SCORE_BUDGETS
-from recirc_core.ui.visit import JOBS_AT_ONCE
+from recirc_core.ui.jobs import JOBS_AT_ONCE
+from recirc_core.ui.own_text import SCORE_BUDGETS
 
 Replies = Iterator[dict[str, Any]]
 

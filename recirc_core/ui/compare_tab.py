@@ -6,14 +6,14 @@ import gradio as gr
 
 from recirc_core.errors import InputError
 from recirc_core.examples import Example, examples, harmful_setting
-from recirc_core.experiments.compare import MAX_PROMPT_CHARACTERS, MAX_PROMPT_TOKENS, check_request
+from recirc_core.experiments.compare import MAX_PROMPT_CHARACTERS, MAX_PROMPT_TOKENS
 from recirc_core.records import Answers
 from recirc_core.ui import views
 from recirc_core.ui.controls import Controls
+from recirc_core.ui.jobs import Jobs, Updates
 from recirc_core.ui.map_panel import MapPanel
+from recirc_core.ui.own_text import OwnText
 from recirc_core.ui.result_panel import ResultPanel
-from recirc_core.ui.text_tab import OwnText
-from recirc_core.ui.visit import Jobs, Updates
 from recirc_core.ui.widgets import Values, html
 
 
@@ -82,8 +82,7 @@ class CompareTab:
                 filled |= controls.showing_setting(card.settings[0].setting)
             values = values | filled
             yield filled
-        request = controls.request(values)
-        check_request(request, card.layers)
+        job = self.jobs.service.compare(card.name, controls.request(values))
         visit.owns_run = True
 
         def show(answers: Answers) -> Values:
@@ -91,7 +90,7 @@ class CompareTab:
             cleared = self.result.showing(visit, None) if visit.run else {}
             return cleared | self.result.showing_answers(answers)
 
-        run = yield from self.jobs.follow(values, self.jobs.service.compare(card.name, request), show)
+        run = yield from self.jobs.follow(values, job, show)
         yield {self.status: views.render("result.finished", run)} | self.result.showing(visit, run)
 
     def _is_unfit_for_examples(self, values: Values) -> bool:

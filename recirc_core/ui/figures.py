@@ -6,7 +6,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from recirc_core.records import Effect
+from recirc_core import wording
+from recirc_core.records import Cell, Effect, Sweep
 from recirc_core.studies.results import Average
 
 # Blue against orange can be told apart with every common kind of colour blindness.
@@ -83,3 +84,17 @@ def _bars(
 def literal(text: str) -> str:
     """Plotly reads labels as HTML."""
     return html.escape(text, quote=False).replace("\n", "↵")
+
+
+def sweep_title(subject: str, measured: Sweep | None) -> dict[str, Any]:
+    detail = "Nothing measured yet. You can still pick any cell."
+    if measured and measured.cells:
+        name = measured.text.name if len(measured.text.name) <= 60 else measured.text.name[:59] + "…"
+        detail = f"{measured.text.tokens:,} tokens of {literal(name)}{'' if measured.text.bos else ', no BOS'}"
+    return title(subject, detail)
+
+
+def describe_cell(cell: Cell) -> str:
+    early = f"<br>approximate: stopped after {cell.tokens} tokens" if cell.approximate else ""
+    noise = "beyond noise" if cell.beyond_noise else "within noise"
+    return f"{wording.percent(cell.change_percent)}, {noise}<br>95% interval: {wording.interval(cell)}{early}"

@@ -14,13 +14,14 @@ from recirc_core.models.many import every_pair
 from recirc_core.records import Sweep
 from recirc_core.serving.offer import Card
 from recirc_core.serving.preparation import QUICK_MAP_TOKENS
-from recirc_core.ui import plots
 from recirc_core.ui.controls import Controls
+from recirc_core.ui.heatmap import layer_map
+from recirc_core.ui.jobs import Jobs, Updates
 from recirc_core.ui.mixer_picker import FIXED
-from recirc_core.ui.text_tab import OwnText, budget_picker
+from recirc_core.ui.own_text import OwnText
 from recirc_core.ui.views import render
-from recirc_core.ui.visit import Jobs, Updates, Visit
-from recirc_core.ui.widgets import Values, chart, download, drawing, html
+from recirc_core.ui.visit import Visit
+from recirc_core.ui.widgets import Values, budget_picker, chart, download, drawing, html
 
 MARK_PAIR = f"(source, destination, method) => recirc.markPair(method === '{FIXED}' ? source : null, destination)"
 
@@ -83,7 +84,7 @@ class MapPanel:
 
 
 def _pickable(card: Card, measured: Sweep | None) -> go.Figure:
-    return plots.heatmap(card.layers, measured, card.settings).update_layout(meta={"marksPair": True})
+    return layer_map(card.layers, measured, card.settings).update_layout(meta={"marksPair": True})
 
 
 def _cells_csv(visit: Visit) -> tuple[str, str]:

@@ -53,7 +53,7 @@ class MixerPicker:
         raise InputError("That mixer is not here. If it is yours, choose Adaptive and open its zip file.")
 
     def adding(self, visit: Visit, mixer: TrainedMixer) -> Values:
-        if not suits(mixer, visit.model):
+        if not suits(mixer, visit.model) or mixer.width != self.offer.card(visit.model).width:
             raise InputError(f"This mixer was trained for {mixer.base.model}, and the page is on {visit.model}.")
         visit.mixers = [mixer, *(kept for kept in visit.mixers if kept.digest != mixer.digest)][:MIXERS_KEPT]
         return self.showing(visit, mixer)

@@ -19,9 +19,11 @@ from recirc_core.ui import runs_tab, studies_tab, text_tab, train_tab, views
 from recirc_core.ui.api import add_endpoints
 from recirc_core.ui.compare_tab import CompareTab
 from recirc_core.ui.controls import OWN_SETTING, Controls, preset_choices
+from recirc_core.ui.jobs import Jobs
 from recirc_core.ui.map_panel import MARK_PAIR
+from recirc_core.ui.own_text import OWN_TEXT, OwnText
 from recirc_core.ui.search_tab import SearchTab
-from recirc_core.ui.visit import Jobs, Visit
+from recirc_core.ui.visit import Visit
 from recirc_core.ui.widgets import INSTANT, Values, html
 
 DAY = 24 * 3600
@@ -40,7 +42,7 @@ class Page:
 
     def _lay_out(self, card: Card) -> None:
         self.controls = controls = Controls(self.service.offer, self.visit, examples()[0].prompt(card.chats))
-        jobs, own = Jobs(self.service, self.visit), text_tab.OwnText()
+        jobs, own = Jobs(self.service, self.visit), OwnText()
         with gr.Row(elem_id="masthead"):
             with gr.Column(scale=4, min_width=300):
                 self.masthead = html(self._masthead(card), elem_id="model-status")
@@ -49,7 +51,7 @@ class Page:
         with gr.Tabs():
             with gr.Tab("Compare"):
                 self.compare = CompareTab(jobs, controls, own)
-            with gr.Tab(text_tab.TITLE):
+            with gr.Tab(OWN_TEXT):
                 self.text = text_tab.TextTab(jobs, controls, own)
             with gr.Tab("Find a setting"):
                 self.search = SearchTab(jobs, controls, own, self.compare.map)

@@ -1,110 +1,21 @@
-"""The heatmap, the strength curve and the plot of token deltas."""
-
-import statistics
-from collections.abc import Sequence
-from typing import Any
+"""The strength curve and the plot of token deltas."""
 
 import plotly.graph_objects as go
 
-from recirc_core import wording
-from recirc_core.records import Cell, NamedSetting, Score, Sweep
-from recirc_core.settings import describe_strength
+from recirc_core.records import Score, Sweep
 from recirc_core.ui.figures import (
     BETTER,
     LINE,
     MARK,
-    NEUTRAL,
     SMALLEST_PERCENT_SCALE,
     WORSE,
     blank_figure,
+    describe_cell,
     literal,
-    title,
+    sweep_title,
 )
 
 FULL_COLOUR_NATS = 0.5
-
-
-def colour_limit(changes: Sequence[float]) -> float:
-    """Wide enough for most gains and, up to 1%, for the typical cell. Ruinous cells just saturate."""
-    if not changes:
-        return SMALLEST_PERCENT_SCALE
-    gain = -sorted(changes)[len(changes) // 20]
-    wanted = max(gain, min(statistics.median(map(abs, changes)), 1))
-    return next((limit for limit in (SMALLEST_PERCENT_SCALE, 1, 2, 5, 10, 20) if limit >= wanted), 50)
-
-
-def heatmap(
-    layers: int, measured: Sweep | None, settings: Sequence[NamedSetting] = (), limit: float | None = None
-) -> go.Figure:
-    cells = {(cell.source, cell.destination): cell for cell in (measured.cells if measured else [])}
-    sources, destinations = list(range(1, layers)), list(range(layers - 1))
-
-    def grid(value: Any) -> list[list[Any]]:
-        return [[value(s, d, cells.get((s, d))) if s > d else None for d in destinations] for s in sources]
-
-    def tiles(value: Any, **style: Any) -> go.Heatmap:
-        return go.Heatmap(x=destinations, y=sources, z=grid(value), **{"hoverinfo": "skip"} | style)
-
-    def changes(beyond_noise: bool) -> Any:
-        return lambda s, d, cell: cell.change_percent if cell and cell.beyond_noise == beyond_noise else None
-
-    def marks(name: str, places: Sequence[Any], **marker: Any) -> go.Scatter:
-        x, y = [place.destination for place in places] or [None], [place.source for place in places] or [None]
-        return go.Scatter(x=x, y=y, name=name, mode="markers", marker=marker, hoverinfo="skip")
-
-    outline = {"width": 1, "color": "black"}
-    figure = blank_figure(
-        _outlines(layers),
-        tiles(changes(True), name="beyond noise", coloraxis="coloraxis", xgap=1, ygap=1),
-        tiles(changes(False), name="within noise", coloraxis="coloraxis", meta="shrink"),
-        # Gaps send no clicks, so an unseen layer over every valid pair takes them, measured or not.
-        tiles(
-            lambda *_: 0,
-            name="pairs",
-            opacity=0,
-            showscale=False,
-            hoverongaps=False,
-            hoverinfo="text",
-            text=grid(_hover),
-        ),
-        marks("beyond noise", [], symbol="square", size=13, color=MARK),
-        marks("within noise", [], symbol="square", size=6, color=MARK),
-        marks("not measured", [], symbol="square-open", size=12, color=MARK),
-    )
-    if early := [cell for cell in cells.values() if cell.approximate]:
-        figure.add_trace(marks("approximate", early, symbol="line-ne", size=7, line=outline))
-    if published := [named.setting for named in settings if named.published]:
-        figure.add_trace(marks("published setting", published, symbol="star", size=12, color="#ffd93b", line=outline))
-    strength = ""
-    if measured and cells:
-        strength = f" at strength {describe_strength(measured.cells[0].alpha, measured.beta, measured.ramp)}"
-    limit = limit or colour_limit([cell.change_percent for cell in cells.values()])
-    return figure.update_layout(
-        title=_title(f"Change in perplexity{strength}", measured),
-        height=470,
-        xaxis={"title": "Destination layer (shallow)", "range": [-0.55, layers - 1.45], "showgrid": False},
-        yaxis={"title": "Source layer (deep)", "range": [0.45, layers - 0.45], "showgrid": False},
-        legend={"x": 0.78, "xanchor": "right", "y": 0.01, "itemclick": False, "itemdoubleclick": False},
-        coloraxis={
-            "cmin": -limit,
-            "cmax": limit,
-            "colorscale": [BETTER, NEUTRAL, WORSE],
-            "showscale": bool(cells),
-            "colorbar": {
-                "tickvals": [-limit, 0, limit],
-                "ticktext": [f"≤ −{limit:g}%<br>better", "0", f"≥ +{limit:g}%<br>worse"],
-                **{
-                    "x": 0.79,
-                    "y": 0.02,
-                    "yanchor": "bottom",
-                    "len": 0.55,
-                    "thickness": 10,
-                    "outlinewidth": 0,
-                    "xpad": 0,
-                },
-            },
-        },
-    )
 
 
 def strength_curve(measured: Sweep) -> go.Figure:
@@ -134,14 +45,14 @@ def strength_curve(measured: Sweep) -> go.Figure:
                 "symbol": ["circle" if cell.beyond_noise else "circle-open" for cell in cells],
             },
             hoverinfo="text",
-            text=[f"strength {cell.alpha:g}<br>{_describe(cell)}" for cell in cells],
+            text=[f"strength {cell.alpha:g}<br>{describe_cell(cell)}" for cell in cells],
         ),
     )
     reach = 1.1 * max(
         SMALLEST_PERCENT_SCALE, *(abs(change) for _, change in edge), *(abs(c.change_percent) for c in cells)
     )
     return figure.update_layout(
-        title=_title(f"{cells[0].source}→{cells[0].destination} at each strength", measured),
+        title=sweep_title(f"{cells[0].source}→{cells[0].destination} at each strength", measured),
         height=380,
         hovermode="x",
         xaxis_title="Strength",
@@ -174,30 +85,3 @@ def token_deltas(score: Score) -> go.Figure:
         xaxis={"title": "Position of the token", "showgrid": False},
         yaxis={"title": "Change in surprise (nats)", "range": [-reach, reach], "zeroline": True},
     )
-
-
-def _title(subject: str, measured: Sweep | None) -> dict[str, Any]:
-    detail = "Nothing measured yet. You can still pick any cell."
-    if measured and measured.cells:
-        name = measured.text.name if len(measured.text.name) <= 60 else measured.text.name[:59] + "…"
-        detail = f"{measured.text.tokens:,} tokens of {literal(name)}{'' if measured.text.bos else ', no BOS'}"
-    return title(subject, detail)
-
-
-def _outlines(layers: int) -> go.Scatter:
-    x: list[float | None] = []
-    y: list[float | None] = []
-    for index in range(layers):
-        x += [-0.5, min(index, layers - 2) + 0.5, None, index - 0.5, index - 0.5, None]
-        y += [index + 0.5, index + 0.5, None, max(index - 1, 0) + 0.5, layers - 0.5, None]
-    return go.Scatter(x=x, y=y, mode="lines", line={"color": LINE, "width": 0.7}, hoverinfo="skip", showlegend=False)
-
-
-def _hover(source: int, destination: int, cell: Cell | None) -> str:
-    return f"source {source} → destination {destination}<br>{_describe(cell) if cell else 'not measured'}"
-
-
-def _describe(cell: Cell) -> str:
-    early = f"<br>approximate: stopped after {cell.tokens} tokens" if cell.approximate else ""
-    noise = "beyond noise" if cell.beyond_noise else "within noise"
-    return f"{wording.percent(cell.change_percent)}, {noise}<br>95% interval: {wording.interval(cell)}{early}"

@@ -9,8 +9,9 @@ from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import stage
 from recirc_core.ui import views
 from recirc_core.ui.controls import Controls
+from recirc_core.ui.jobs import Jobs, Updates
 from recirc_core.ui.result_panel import ResultPanel, shown_run
-from recirc_core.ui.visit import Jobs, Updates, Visit
+from recirc_core.ui.visit import Visit
 from recirc_core.ui.widgets import INSTANT, Values, download, html
 
 TITLE = "Pinned runs"

@@ -13,10 +13,11 @@ from recirc_core.serving.preparation import QUICK_MAP_TOKENS
 from recirc_core.settings import Recirculation
 from recirc_core.ui import plots, views
 from recirc_core.ui.controls import Controls
+from recirc_core.ui.jobs import Jobs, Updates
 from recirc_core.ui.map_panel import MapPanel
-from recirc_core.ui.text_tab import BUNDLED, OwnText, budget_picker
-from recirc_core.ui.visit import Jobs, Updates, Visit
-from recirc_core.ui.widgets import INSTANT, Values, chart, drawing, html
+from recirc_core.ui.own_text import BUNDLED, OwnText
+from recirc_core.ui.visit import Visit
+from recirc_core.ui.widgets import INSTANT, Values, budget_picker, chart, drawing, html
 
 CURVE_TOKENS = 1024
 

@@ -16,8 +16,8 @@ from recirc_core.locations import bundled
 from recirc_core.serving import owner
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
+from recirc_core.ui.jobs import JOBS_AT_ONCE
 from recirc_core.ui.page import Page
-from recirc_core.ui.visit import JOBS_AT_ONCE
 from recirc_core.ui.widgets import PLOTLY_ROUTE, script
 
 # Gradio would hand an upload to anyone who has its address. The page never needs one back.

@@ -8,7 +8,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from recirc_core import texts
-from recirc_core.experiments.jobs import Experiment
+from recirc_core.experiments.lab import Experiment
 from recirc_core.experiments.windows import Excerpt, on_excerpt
 from recirc_core.locations import bundled
 from recirc_core.models.many import every_pair
@@ -22,8 +22,8 @@ from recirc_core.studies.influence import one_token, token_study
 from recirc_core.studies.looping import looping_control
 from recirc_core.studies.results import Looping, TaskMap, TokenStudy
 from recirc_core.studies.tasks import run_task, task_map
-from recirc_core.ui import plots
 from recirc_core.ui.figures import average_bars, effect_bars, title
+from recirc_core.ui.heatmap import colour_limit, layer_map
 
 _LAYERS_IN_A_COARSE_MAP = 8
 
@@ -59,16 +59,16 @@ class Study:
 
 def _looping_maps(result: Looping, layers: int) -> list[go.Figure]:
     maps = {"Recirculation": result.recirculation, "Looping": result.looping}
-    limit = plots.colour_limit([cell.change_percent for each in maps.values() for cell in each.cells])
+    limit = colour_limit([cell.change_percent for each in maps.values() for cell in each.cells])
     return [
-        plots.heatmap(layers, each, limit=limit).update_layout(title=title(name, "Change in perplexity, on one scale"))
+        layer_map(layers, each, limit=limit).update_layout(title=title(name, "Change in perplexity, on one scale"))
         for name, each in maps.items()
     ]
 
 
 def _task_map(result: TaskMap, layers: int) -> list[go.Figure]:
     detail = f"{result.best.items} items of {result.best.task} at strength {result.heatmap.cells[0].alpha:g}"
-    figure = plots.heatmap(layers, result.heatmap, limit=20)
+    figure = layer_map(layers, result.heatmap, limit=20)
     return [figure.update_layout(title=title("Change in the error rate, in points", detail))]
 
 

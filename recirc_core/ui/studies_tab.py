@@ -5,10 +5,10 @@ import gradio as gr
 from recirc_core import texts
 from recirc_core.studies.results import Influence, TaskMap, TaskResult
 from recirc_core.ui.controls import Controls
+from recirc_core.ui.jobs import Jobs, Updates
+from recirc_core.ui.own_text import BUNDLED, OwnText
 from recirc_core.ui.studies import ONE_TOKEN, STUDIES, Choices
-from recirc_core.ui.text_tab import BUNDLED, OwnText
 from recirc_core.ui.views import render
-from recirc_core.ui.visit import Jobs, Updates
 from recirc_core.ui.widgets import INSTANT, Values, chart, drawing, html, script
 
 TITLE = "Experiments"

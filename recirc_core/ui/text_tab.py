@@ -1,71 +1,19 @@
-"""The visitor's own text: scored here, and offered to the other tabs."""
+"""The tab on which a visitor gives their own text, and scores it."""
 
-from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import gradio as gr
 
-from recirc_core import tables, texts
-from recirc_core.adaptive.material import Material, read_material
+from recirc_core import tables
 from recirc_core.errors import InputError
 from recirc_core.experiments.score import score
 from recirc_core.experiments.windows import DEFAULT_WINDOW, Excerpt, on_excerpt
 from recirc_core.ui.controls import Controls
+from recirc_core.ui.jobs import Jobs, Updates
+from recirc_core.ui.own_text import SCORE_BUDGETS, OwnText
 from recirc_core.ui.score_panel import ScorePanel
-from recirc_core.ui.visit import Jobs, Updates, Visit
-from recirc_core.ui.widgets import Values, download, html
-
-TITLE = "Your own text"
-SCORE_BUDGETS = [512, 2048, 8192, 16384]
-BUNDLED = "Bundled passages"
-
-
-class OwnText:
-    def __init__(self) -> None:
-        later: dict[str, Any] = {"render": False, "interactive": True}
-        self.pasted = gr.Textbox(
-            label="Paste a text", lines=10, max_lines=10, elem_id="own-text", autoscroll=False, **later
-        )
-        kinds = f"{', '.join(texts.EXTENSIONS)}; up to {texts.MAX_FILE_MEGABYTES} MB"
-        self.files = gr.File(
-            label=f"Or files ({kinds})", file_count="multiple", height=170, elem_id="own-files", **later
-        )
-        self.column = gr.Textbox(label="Column that holds the text", placeholder="text", max_lines=1, **later)
-        self.inputs = [self.pasted, self.files, self.column]
-
-    @staticmethod
-    def chooser(label: str = "Measure on") -> gr.Radio:
-        return gr.Radio([BUNDLED, TITLE], value=BUNDLED, label=label, info=f"Give yours on the tab “{TITLE}”.")
-
-    def corpus(self, values: Values, choice: str = TITLE) -> texts.Corpus:
-        if choice == BUNDLED:
-            return texts.passages("tuning")
-        pasted, paths, column = self._given(values)
-        parts = pasted + ([texts.from_files(paths, column)] if paths else [])
-        return texts.Corpus(_name(parts), [text for part in parts for text in part.documents])
-
-    def material(self, values: Values) -> Material:
-        pasted, paths, column = self._given(values)
-        parts = [*map(Material.of, pasted)] + ([read_material(paths, column)] if paths else [])
-        return Material(_name(parts), [document for part in parts for document in part.documents])
-
-    def _given(self, values: Values) -> tuple[list[texts.Corpus], list[Path], str]:
-        pasted = [texts.from_pasted(values[self.pasted])] if (values[self.pasted] or "").strip() else []
-        if not pasted and not values[self.files]:
-            raise InputError(f"Your text is empty. Paste some, or upload a file, on the tab “{TITLE}”.")
-        return pasted, [Path(path) for path in values[self.files] or []], (values[self.column] or "").strip()
-
-
-def _name(parts: Sequence[texts.Corpus | Material]) -> str:
-    return " and ".join(part.name for part in parts)
-
-
-def budget_picker(label: str, choices: list[int], value: int, info: str) -> gr.Dropdown:
-    return gr.Dropdown(
-        [(f"{count:,} tokens", count) for count in choices], value=value, label=label, info=info, filterable=False
-    )
+from recirc_core.ui.visit import Visit
+from recirc_core.ui.widgets import Values, budget_picker, download, html
 
 
 class TextTab:

@@ -17,9 +17,10 @@ from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import LossCurve, Recipe, Variant
 from recirc_core.ui import training_plots, views
 from recirc_core.ui.controls import Controls
-from recirc_core.ui.text_tab import BUNDLED, OwnText, budget_picker
-from recirc_core.ui.visit import Jobs, Updates, Visit
-from recirc_core.ui.widgets import INSTANT, Values, chart, download, drawing, html
+from recirc_core.ui.jobs import Jobs, Updates
+from recirc_core.ui.own_text import BUNDLED, OwnText
+from recirc_core.ui.visit import Visit
+from recirc_core.ui.widgets import INSTANT, Values, budget_picker, chart, download, drawing, html
 
 TITLE = "Train a mixer"
 

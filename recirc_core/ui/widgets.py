@@ -62,3 +62,9 @@ def download(label: str, make: Callable[[Any], tuple[str, str | bytes]], visit: 
 
     prepared = gr.Button(label, size="md", min_width=130).click(prepare, visit, [payload, status], **INSTANT)
     prepared.then(None, payload, payload, js=script("download"))
+
+
+def budget_picker(label: str, choices: list[int], value: int, info: str) -> gr.Dropdown:
+    return gr.Dropdown(
+        [(f"{count:,} tokens", count) for count in choices], value=value, label=label, info=info, filterable=False
+    )

@@ -1,37 +1,23 @@
-"""What commands do around their experiment: choose the model and the setting, and show progress."""
+"""From a command's options to its model and its setting."""
 
 import io
 import os
-import re
 import sys
-from collections.abc import Iterable
 from dataclasses import replace
 
 from accelerate import PartialState
-from tqdm import tqdm
 
 from recirc_core.adaptive.storage import load_mixer
-from recirc_core.engine.steps import Result, finish, relay
+from recirc_core.cli.terminal import warn
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Lab, Progress
+from recirc_core.experiments.lab import Lab
 from recirc_core.models import hardware
 from recirc_core.models.checkpoints import fetch
 from recirc_core.models.loading import load
 from recirc_core.models.trained import TrainedMixer
-from recirc_core.records import LossCurve
-from recirc_core.serving.offer import Card, Offer, card_for
+from recirc_core.serving.offer import Card, opening_card
 from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
 from recirc_core.store import Store
-
-
-def warn(sentences: Iterable[str]) -> None:
-    for sentence in sentences:
-        print(sentence, file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """Text from a model or a file must not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
 def at_any_pair(alpha: float, beta: str | None, ramp: int | None) -> Recirculation:
@@ -39,11 +25,9 @@ def at_any_pair(alpha: float, beta: str | None, ramp: int | None) -> Recirculati
 
 
 def choose_model(name: str | None) -> Card:
-    if name is not None:
-        return card_for(name)
-    offer = Offer.from_owner([])
-    warn([offer.notice] if offer.notice else [])
-    return offer.default
+    card, notice = opening_card([] if name is None else [name])
+    warn([notice] if notice else [])
+    return card
 
 
 def open_lab(card: Card, device: str, dtype: str) -> Lab:
@@ -93,19 +77,3 @@ def choose_model_and_setting(
     card = choose_model(model or trained.base.model)
     trained.network_for(fetch(card.name))
     return card, trained
-
-
-def with_progress(job: Job[Result]) -> Result:
-    layout = "{desc} {percentage:3.0f}% |{bar}| {elapsed}<{remaining}"
-    interval = 0.2 if sys.stderr.isatty() else 10
-    with tqdm(total=1, bar_format=layout, delay=1, mininterval=interval, miniters=0, smoothing=0, leave=False) as bar:
-
-        def show(progress: Progress) -> None:
-            curve = progress.so_far if isinstance(progress.so_far, LossCurve) else LossCurve()
-            losses = f", loss {curve.trained[-1]:.3f} (plain {curve.plain[-1]:.3f})" if curve.trained else ""
-            bar.set_description_str(progress.label + losses, refresh=False)
-            if (progress.fraction or 0) < bar.n - 0.5:  # a new stage
-                bar.reset()
-            bar.update((progress.fraction or 0) - bar.n)
-
-        return finish(relay(job, show))

@@ -1,0 +1,99 @@
+"""How a visitor's jobs start, show their progress and stop."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any
+
+import gradio as gr
+
+from recirc_core.engine.steps import Result, relay
+from recirc_core.errors import InputError
+from recirc_core.experiments.jobs import Job, Progress
+from recirc_core.experiments.lab import Experiment
+from recirc_core.serving.service import Service
+from recirc_core.serving.worker import LONGEST_LINE
+from recirc_core.ui import views
+from recirc_core.ui.visit import Ticket, Visit
+from recirc_core.ui.widgets import INSTANT, Values
+
+JOBS_AT_ONCE = 3 * LONGEST_LINE + 8  # more than the worker takes, so that it is the one to say "busy"
+Updates = Generator[Values, None, None]
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Jobs:
+    """Wires long jobs to the page. Stop is a flag that a job reads at its next turn, so the job has the last word."""
+
+    def __init__(self, service: Service, visit: gr.State) -> None:
+        self.service, self.visit = service, visit
+
+    def on(
+        self,
+        trigger: Callable[..., Any],
+        job: Callable[[Values], Updates],
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        status: gr.HTML,
+    ) -> None:
+        """A job takes over from the same visitor's earlier one with the same status line."""
+
+        def handle(values: Values, event: gr.EventData) -> Iterator[Values]:
+            tickets, ticket = values[self.visit].tickets, Ticket(status)
+            if earlier := tickets.get(status):
+                earlier.stopped = earlier.replaced = True
+            tickets[status] = ticket
+            try:
+                yield from job(values | {Ticket: ticket, gr.EventData: event})
+            except _Stopped:
+                yield {status: gr.skip() if ticket.replaced else views.notice("Stopped.")}
+            except InputError as error:
+                yield {status: views.problem(str(error))}
+
+        trigger(
+            handle,
+            {self.visit, *inputs},
+            list(dict.fromkeys([status, *outputs])),
+            show_progress="hidden",
+            api_visibility="private",
+            trigger_mode="multiple",
+            concurrency_limit=JOBS_AT_ONCE,
+            concurrency_id="jobs",
+        )
+
+    def run(
+        self,
+        values: Values,
+        model: str,
+        experiment: Experiment[Result],
+        show: Callable[[Any], Values] = lambda so_far: {},
+    ) -> Generator[Values, None, Result]:
+        return self.follow(values, self.service.run(model, experiment), show)
+
+    def follow(
+        self, values: Values, job: Job[Result], show: Callable[[Any], Values] = lambda so_far: {}
+    ) -> Generator[Values, None, Result]:
+        """A job's progress as updates to the page. `show` draws each new partial result.
+
+        Once the job is stopped nothing more is shown or returned, so it can't disturb what the visitor did next.
+        """
+        ticket: Ticket = values[Ticket]
+        shown = None
+
+        def update(progress: Progress) -> Values:
+            nonlocal shown
+            if ticket.stopped:
+                raise _Stopped
+            fresh = progress.so_far is not None and progress.so_far is not shown
+            shown = progress.so_far
+            return {ticket.status: views.render("page.progress", progress)} | (show(shown) if fresh else {})
+
+        yield update(Progress("Starting"))
+        result = yield from relay(job, update)
+        if ticket.stopped:
+            raise _Stopped
+        return result
+
+    def stop_button(self, elem_id: str | None = None) -> None:
+        gr.Button("Stop", min_width=80, elem_id=elem_id).click(Visit.stop, self.visit, **INSTANT)
