@@ -35,13 +35,9 @@ class Store:
     """Tensors by key. With no folder it keeps nothing."""
 
     def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
         self._cache: diskcache.Cache | None = None
-        if folder is not None:
-            try:
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._cache = diskcache.Cache(folder, timeout=2, disk=_BytesOnly, size_limit=SIZE_LIMIT)
-            except _FAULTS as error:
-                _log.warning("Running without a cache: %s can't be used (%s). It is safe to delete.", folder, error)
+        self._open()
 
     @classmethod
     def default(cls) -> "Store":
@@ -63,7 +59,7 @@ class Store:
         try:
             return None if self._cache is None else self._cache.get(digest)
         except _FAULTS as error:
-            _log.warning("The cache is damaged, so a score will be computed again: %s", error)
+            self._recover(error, "The cache can't be read, so a score will be computed again")
             return None
 
     def write(self, digest: str, packed: bytes) -> None:
@@ -71,7 +67,28 @@ class Store:
             if self._cache is not None:
                 self._cache.set(digest, packed)
         except _FAULTS as error:
-            _log.warning("A score could not be cached: %s", error)
+            self._recover(error, "A score could not be cached")
+
+    def _open(self, afresh: bool = False) -> None:
+        self._cache = None
+        if (folder := self._folder) is None:
+            return
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if afresh:
+                for path in [*folder.glob("cache.db*"), *folder.glob("??/??/*.val")]:
+                    path.unlink(missing_ok=True)
+            self._cache = diskcache.Cache(folder, timeout=2, disk=_BytesOnly, size_limit=SIZE_LIMIT)
+        except _FAULTS as error:
+            self._recover(error, f"Running without a cache, since {folder} can't be used", mend=not afresh)
+
+    def _recover(self, error: Exception, consequence: str, mend: bool = True) -> None:
+        # A full, locked or read-only database raises a subclass, and is still whole.
+        if mend and type(error) is sqlite3.DatabaseError:
+            _log.warning("The cache is damaged (%s), so it starts again empty. No saved work is in it.", error)
+            self._open(afresh=True)
+        else:
+            _log.warning("%s: %s", consequence, error)
 
 
 class TravellingStore(Store):

@@ -8,8 +8,9 @@ import torch
 
 from recirc_core import load
 from recirc_core.models import hardware
-from recirc_core.models.checkpoints import fetch
+from recirc_core.models.checkpoints import fetch, read_config
 from recirc_core.models.hardware import GIB
+from recirc_core.models.loading import choose_precision
 from tests import tiny
 
 
@@ -108,6 +109,14 @@ def test_a_model_too_large_is_refused_before_it_loads(folder):
     edit_config(folder, vocab_size=2**36)
     with pytest.raises(ValueError, match=r"needs .* GiB in bfloat16"):
         load(folder)
+
+
+def test_the_size_counts_the_cpus_copy_of_the_vocabulary(checkpoint, stock):
+    weights, config = sum(weight.nbytes for weight in stock.parameters()), read_config(checkpoint())
+    free = weights + stock.lm_head.weight.nbytes // 2
+    assert choose_precision(config, torch.device("cuda"), "float32", free)[1] == pytest.approx(weights, rel=0.01)
+    with pytest.raises(ValueError, match="Choose a smaller one"):
+        choose_precision(config, torch.device("cpu"), "float32", free)
 
 
 @pytest.mark.parametrize(("quota", "cores"), [("150000 100000", 2), ("max 100000", 64)])

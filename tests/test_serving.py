@@ -1,14 +1,21 @@
 import itertools
+import os
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import torch
 from huggingface_hub import constants
 
+from recirc_core import Recirculation
 from recirc_core.engine.steps import finish
 from recirc_core.experiments.jobs import Progress
-from recirc_core.serving import offer, service, shelf
+from recirc_core.models import hardware, loading
+from recirc_core.records import Request
+from recirc_core.serving import idle, offer, shelf
 from recirc_core.serving.offer import Offer, card_for
 from recirc_core.serving.worker import LONGEST_LINE, RUNNING_IN_A_LINE, Worker
 
@@ -101,13 +108,13 @@ def test_models_are_freed_only_when_room_is_needed(serve, checkpoint, monkeypatc
 
 
 def test_idle_time_prepares_the_first_screen_but_gives_way(serve, checkpoint, monkeypatch):
-    monkeypatch.setattr(service, "IDLE_AFTER_SECONDS", 1000)
+    monkeypatch.setattr(idle, "IDLE_AFTER_SECONDS", 1000)
     running, name = serve(checkpoint()), checkpoint()
     finish(running.run(name, model_of))
     running.start()
     time.sleep(1)
     assert running.offer.default.example is None
-    monkeypatch.setattr(service, "IDLE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(idle, "IDLE_AFTER_SECONDS", 0)
     eventually(lambda: not running.has_more_to_show(name))
     after_restart = card_for(name)
     assert after_restart.example == running.offer.default.example is not None
@@ -139,3 +146,47 @@ def test_long_jobs_give_way_to_quick_ones(monkeypatch):
     assert [next(long), next(long)] == [reached, reached]
     quick.close()
     assert any(progress != reached for progress in itertools.islice(long, 50))
+
+
+def test_a_comparison_goes_on_while_another_model_loads(serve, checkpoint, monkeypatch):
+    running, packing, compared = serve(checkpoint(), checkpoint("phi")), threading.Event(), threading.Event()
+    finish(running.run(checkpoint(), model_of))
+
+    def tune_until_compared(stack):
+        packing.set()
+        while not compared.wait(0.01):
+            yield 0
+        return stack
+
+    monkeypatch.setattr(loading, "tune_for_cpu", tune_until_compared)
+    monkeypatch.setattr(hardware, "choose_device", lambda name: torch.device("cpu"))
+    slot, deadline = running.shelf.ask_for(checkpoint("phi")), threading.Timer(60, compared.set)
+    deadline.start()
+    assert packing.wait(60)
+    finish(running.compare(checkpoint(), Request(prompt="Hello", setting=Recirculation(4, 1, 0.2), max_new_tokens=2)))
+    assert slot.model is None
+    compared.set()
+    deadline.cancel()
+    eventually(lambda: slot.model)
+
+
+THREAD_COUNTS = """
+import concurrent.futures, torch
+from recirc_core.engine.steps import finish
+from recirc_core.serving.worker import Worker
+def count():
+    yield from ()
+    return torch.get_num_threads()
+torch.set_num_threads(3)
+worker = Worker()
+worker.take_all_cores()
+later = concurrent.futures.ThreadPoolExecutor().submit(finish, count()).result()
+print(finish(worker.run(count())), finish(count()), later)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP")
+def test_only_the_worker_computes_on_several_cores():
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}  # so that the machine's own cores don't lower the three
+    counts = subprocess.check_output([sys.executable, "-c", THREAD_COUNTS], env=environment, text=True)
+    assert counts.split() == ["3", "1", "1"]

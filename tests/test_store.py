@@ -1,6 +1,7 @@
 import pickle
 import sqlite3
 import stat
+from contextlib import closing
 
 import diskcache
 import pytest
@@ -32,12 +33,30 @@ def test_a_truncated_value_is_a_miss(tmp_path, caplog):
     assert "damaged" in caplog.text
 
 
-def test_a_damaged_database_only_costs_the_cache(tmp_path, caplog):
-    (tmp_path / "cache.db").write_bytes(b"not a database" * 100)
+@pytest.mark.parametrize("whole_bytes", [0, 8192])
+def test_a_damaged_database_starts_again_and_takes_only_its_own_files(tmp_path, caplog, whole_bytes):
+    Store(tmp_path).put("old", VALUE)
+    with closing(sqlite3.connect(tmp_path / "cache.db")) as database:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    with (tmp_path / "cache.db").open("r+b") as file:
+        file.seek(whole_bytes)
+        file.write(b"not a database" * 3000)
+    (tmp_path / "notes.txt").write_text("mine")
     store = Store(tmp_path)
-    store.put("key", VALUE)
-    assert store.get("key") is None
-    assert "without a cache" in caplog.text
+    assert store.get("old") is None
+    assert "starts again empty" in caplog.text
+    store.put("new", VALUE)
+    assert store.get("new")
+    assert sorted(path.suffix for path in tmp_path.rglob("*.[tv]*")) == [".txt", ".val"]
+
+
+def test_the_oldest_values_make_room(tmp_path, monkeypatch):
+    monkeypatch.setattr("recirc_core.store.SIZE_LIMIT", 2**20)
+    store = Store(tmp_path)
+    for number in range(50):
+        store.put(number, VALUE)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.val")) <= 2**20
+    assert (store.get(0), bool(store.get(49))) == (None, True)
 
 
 def test_a_full_disk_does_not_fail_the_job(tmp_path, monkeypatch, caplog):

@@ -9,6 +9,7 @@ import torch
 
 from recirc_core.bench.contenders import sides, stock_losses
 from recirc_core.bench.subjects import Subject, lengths
+from recirc_core.engine.steps import finish
 from recirc_core.models import hardware
 from recirc_core.models.loading import adopt
 
@@ -31,7 +32,7 @@ def _of_stock(subject: Subject) -> dict[str, float]:
 
 
 def _of_ours(subject: Subject) -> dict[str, float]:
-    model = adopt(*subject.stock())
+    model = finish(adopt(*subject.stock()))
     short, long = (subject.ids(model, count) for count in lengths(model.context))
     peaks = {"loading ours": _take_peak(model.stack.device)}
     for name, ids in (("plain", short), ("auto", short), ("exact", short), ("auto", long)):

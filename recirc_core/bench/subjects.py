@@ -9,11 +9,12 @@ import torch
 from transformers import Gemma3TextConfig
 
 from recirc_core import texts
+from recirc_core.engine.steps import finish
 from recirc_core.errors import InputError
 from recirc_core.models import hardware
 from recirc_core.models.checkpoints import Checkpoint, fetch, read_config
 from recirc_core.models.families import auto_class
-from recirc_core.models.loading import adopt, float32_bytes, load_stock
+from recirc_core.models.loading import adopt, choose_precision, load_stock
 from recirc_core.models.model import Model
 from recirc_core.settings import Recirculation
 
@@ -58,7 +59,7 @@ class Subject:
 
     def stock(self) -> tuple[Any, Checkpoint]:
         device, config = hardware.choose_device(self.device), self.config()
-        dtype = hardware.choose_dtype(self.dtype, float32_bytes(config), hardware.free_memory(device))
+        dtype, _ = choose_precision(config, device, self.dtype, hardware.free_memory(device))
         if not self.random:
             checkpoint = fetch(self.name)
             return load_stock(checkpoint, device, dtype), checkpoint
@@ -69,7 +70,8 @@ class Subject:
     def both(self) -> tuple[Any, Model]:
         """Stock transformers and our engine, on the same weights."""
         stock, checkpoint = self.stock()
-        return stock, adopt(copy.deepcopy(stock, {id(weight): weight for weight in stock.parameters()}), checkpoint)
+        twin = copy.deepcopy(stock, {id(weight): weight for weight in stock.parameters()})
+        return stock, finish(adopt(twin, checkpoint))
 
     def ids(self, model: Model, count: int) -> list[int]:
         if count > model.context:

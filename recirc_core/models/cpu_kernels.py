@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from recirc_core.engine.attention import stock_attention
 from recirc_core.engine.stack import Stack
+from recirc_core.engine.steps import Steps
 
 _ONEDNN = torch.ops.mkldnn
 _TYPICAL_ROWS = 128
@@ -124,7 +125,7 @@ def _kernels_agree(stack: Stack) -> bool:
     return True
 
 
-def tune_for_cpu(stack: Stack) -> Stack:
+def tune_for_cpu(stack: Stack) -> Steps[Stack]:
     """The stack with packed weights in place of its own, or unchanged where the fast kernels can't be trusted."""
     if not torch.backends.mkldnn.is_available() or not torch.backends.mkldnn.enabled:
         return stack
@@ -135,8 +136,11 @@ def tune_for_cpu(stack: Stack) -> Stack:
     if problem:
         warnings.warn(f"Using torch's stock CPU kernels, since oneDNN's failed their check: {problem}", stacklevel=2)
         return stack
-    projections = [_packed(part) for part in stack.readout.projections]
-    blocks = [_packed(block) for block in stack.blocks]
+    parts = []
+    for part in [*stack.blocks, *stack.readout.projections]:
+        parts.append(_packed(part))
+        yield 0
+    blocks, projections = parts[: stack.depth], parts[stack.depth :]
     # What is left unpacked may be a view of the mapped checkpoint, and would keep the whole file in memory.
     for weight in nn.ModuleList([stack.embed, *blocks, stack.readout.norm]).parameters():
         weight.data = weight.data.clone()

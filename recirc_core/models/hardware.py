@@ -40,13 +40,11 @@ def choose_dtype(name: str, float32_bytes: int, free_bytes: int) -> torch.dtype:
         raise InputError(f"The dtype must be auto, float32 or bfloat16, not {name!r}.")
     if name == "auto":
         name = "float32" if fits(float32_bytes, free_bytes) else "bfloat16"
-    needed = float32_bytes * DTYPES[name].itemsize // 4
-    if needed > free_bytes:
-        raise InputError(
-            f"The model needs {needed / GIB:.1f} GiB in {name}, and only {free_bytes / GIB:.1f} GiB is free. "
-            "Choose a smaller one."
-        )
     return DTYPES[name]
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def fits(weight_bytes: int, free_bytes: int) -> bool:

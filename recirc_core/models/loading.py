@@ -9,6 +9,7 @@ from accelerate.utils import compute_module_sizes
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
+from recirc_core.engine.steps import Steps, finish
 from recirc_core.errors import InputError
 from recirc_core.models import hardware
 from recirc_core.models.checkpoints import Checkpoint, fetch, read_config
@@ -24,15 +25,36 @@ def load(name: str | os.PathLike[str], device: str = "auto", dtype: str = "auto"
     `device="auto"` takes CUDA, then Apple's MPS, then the CPU. `dtype="auto"` takes float32 if that leaves room to
     work in, and bfloat16 otherwise. With `device="auto"`, a model that is too large for one GPU is spread over all.
     """
-    place, size = hardware.choose_device(device), float32_bytes(read_config(os.fspath(name)))
+    return finish(loading(os.fspath(name), device, dtype))
+
+
+def loading(name: str, device: str, dtype: str) -> Steps[Model]:
+    place, config = hardware.choose_device(device), read_config(name)
     rooms = hardware.gpu_rooms() if device == "auto" else {}
-    precision = hardware.choose_dtype(dtype, size, sum(rooms.values()) or hardware.free_memory(place))
-    checkpoint = fetch(os.fspath(name))
-    fits_one = len(rooms) < 2 or hardware.fits(size * precision.itemsize // 4, rooms[0])
-    return adopt(load_stock(checkpoint, place, precision, None if fits_one else rooms), checkpoint)
+    precision, size = choose_precision(config, place, dtype, sum(rooms.values()) or hardware.free_memory(place))
+    checkpoint = fetch(name)
+    fits_one = len(rooms) < 2 or hardware.fits(size, rooms[0])
+    stock = load_stock(checkpoint, place, precision, None if fits_one else rooms)
+    yield 0
+    return (yield from adopt(stock, checkpoint))
 
 
-def float32_bytes(config: PreTrainedConfig) -> int:
+def choose_precision(config: PreTrainedConfig, device: torch.device, dtype: str, free: int) -> tuple[torch.dtype, int]:
+    """The dtype, and the bytes that the loaded model takes in it. One that can't fit is refused."""
+    weights, text = _float32_bytes(config), config.get_text_config()
+    precision = hardware.choose_dtype(dtype, weights, free)
+    # A CPU keeps a packed vocabulary projection beside the embedding that it is tied to.
+    copied = device.type == "cpu" and getattr(text, "tie_word_embeddings", False)
+    size = (weights // 4 + copied * text.vocab_size * text.hidden_size) * precision.itemsize
+    if size > free:
+        raise InputError(
+            f"The model needs {size / hardware.GIB:.1f} GiB in {hardware.dtype_name(precision)}, and only "
+            f"{free / hardware.GIB:.1f} GiB is free. Choose a smaller one."
+        )
+    return precision, size
+
+
+def _float32_bytes(config: PreTrainedConfig) -> int:
     with init_empty_weights(include_buffers=True):
         skeleton = auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
     skeleton.tie_weights()
@@ -65,12 +87,12 @@ def load_stock(
     return model.to(device) if hardware.on_zero_gpu() else model
 
 
-def adopt(stock: Any, checkpoint: Checkpoint) -> Model:
+def adopt(stock: Any, checkpoint: Checkpoint) -> Steps[Model]:
     """Hand a transformers model over to the engine. It no longer runs by itself afterwards."""
     stack = build_stack(stock)
     if len({weight.device for weight in stock.parameters()}) > 1:
         stack = spread(stock, stack)
     if stack.device.type == "cpu":
         hardware.limit_threads()
-        stack = tune_for_cpu(stack)
+        stack = yield from tune_for_cpu(stack)
     return Model(checkpoint, stack, stock.config, stock.generation_config)

@@ -20,6 +20,7 @@ from recirc_core.engine.prefill import STRONGEST_PARALLEL, default_schedule, rea
 from recirc_core.engine.stack import Stack
 from recirc_core.engine.steps import Steps, finish
 from recirc_core.errors import InputError
+from recirc_core.models import hardware
 from recirc_core.models.checkpoints import Checkpoint
 from recirc_core.models.text import TextCodec
 from recirc_core.settings import MAX_SEED, Prefill, Recirculation, check_layers, real_number, whole_number
@@ -148,7 +149,7 @@ class Model:
 
     @property
     def dtype_name(self) -> str:
-        return str(self.stack.dtype).removeprefix("torch.")
+        return hardware.dtype_name(self.stack.dtype)
 
     def tensor(self, ids: Iterable[int], room: int = 0) -> Tensor:
         """Checked ids as [1, tokens], leaving `room` tokens of the context free."""

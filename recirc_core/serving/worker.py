@@ -1,20 +1,24 @@
 """One thread does all the computing, in short turns, so nothing ever runs beside a timed step.
 
-Jobs wait in line with those of their size. While a quick one runs, all others get only a turn now and then.
+Jobs wait in line with those of their size. While a quick one runs, all others but loading get only a turn now
+and then.
 """
 
+import sys
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Literal, get_args
 
+import torch
+
 from recirc_core.engine.steps import Result
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Progress
+from recirc_core.models import hardware
 
-Line = Literal["quick", "medium", "long", "idle"]
+Line = Literal["quick", "medium", "long", "idle", "loading"]
 TURN_SECONDS = 0.2
 LONG_JOBS_PAUSE_SECONDS = 3
 RUNNING_IN_A_LINE, LONGEST_LINE = 3, 16
@@ -27,9 +31,16 @@ class Worker:
         self._lock = threading.Lock()
         self._long_turn_due = 0.0
 
-    def call(self, function: Callable[[], Result]) -> Result:
-        """For what can't be cut into turns."""
-        return self._thread.submit(function).result()
+    def take_all_cores(self) -> None:
+        """Leave every other thread of this process to compute by itself. To be called before any has computed.
+
+        GNU OpenMP gives each thread a team of its own. Once the teams outnumber the cores, even an idle one makes all
+        sleep between operations instead of spinning, which halves decoding speed.
+        """
+        if sys.platform == "linux":
+            hardware.limit_threads()
+            self._thread.submit(torch.get_num_threads).result()  # A thread keeps the number that it first sees.
+            torch.set_num_threads(1)
 
     def run(self, job: Job[Result], size: Line = "long") -> Job[Result]:
         """The job, reporting about once a turn. It computes only while it is iterated, and closing it ends it."""
@@ -43,7 +54,7 @@ class Worker:
                 yield Progress(f"Waiting in line, behind {ahead}")
                 time.sleep(TURN_SECONDS)
             while True:
-                if size != "quick" and self._gives_way():
+                if size not in ("quick", "loading") and self._gives_way():
                     time.sleep(TURN_SECONDS)
                 else:
                     turn = self._thread.submit(_turn, job)

@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import gradio as gr
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
@@ -16,8 +17,10 @@ from recirc_core.locations import bundled
 from recirc_core.serving import owner
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
+from recirc_core.serving.worker import Worker
 from recirc_core.ui.jobs import JOBS_AT_ONCE
 from recirc_core.ui.page import Page
+from recirc_core.ui.uploads import BoundedUploads
 from recirc_core.ui.widgets import PLOTLY_ROUTE, script
 
 # Gradio would hand an upload to anyone who has its address. The page never needs one back.
@@ -44,10 +47,14 @@ THEME = gr.themes.Base(
 
 
 def launch(models: Sequence[str], port: int | None) -> None:
-    logins, service = owner.logins(), Service(Offer.from_owner(models))
+    logins, worker = owner.logins(), Worker()
+    worker.take_all_cores()
+    service = Service(Offer.from_owner(models), worker)
     if service.offer.notice:
         print(service.offer.notice, file=sys.stderr)
     blocks = Page(service).blocks.queue(max_size=64)
+    # Gradio looks at its empty queue a thousand times a second, and each look stalls the worker's threads.
+    blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.025, 1
     service.start()
     try:
         blocks.launch(
@@ -57,7 +64,8 @@ def launch(models: Sequence[str], port: int | None) -> None:
             head=f"<script>{script('page')}</script>",
             favicon_path=bundled("assets") / "icon.svg",
             app_kwargs={
-                "routes": [Route(f"/{PLOTLY_ROUTE}", _plotly), *(Route(path, _refuse) for path in FILE_ROUTES)]
+                "routes": [Route(f"/{PLOTLY_ROUTE}", _plotly), *(Route(path, _refuse) for path in FILE_ROUTES)],
+                "middleware": [Middleware(BoundedUploads, kept=blocks.upload_file_set)],
             },
             auth=logins or None,
             max_threads=2 * JOBS_AT_ONCE,  # so that jobs, which mostly wait, leave threads for clicks
