@@ -1,6 +1,11 @@
 """Recirculation (arXiv:2608.17981) for frozen transformers. The names in `__all__` are the public interface."""
 
+# ruff: noqa: E402
 import os
+
+from recirc_core.locations import ensure_temporary_folder
+
+ensure_temporary_folder()
 
 from recirc_core.models.loading import load
 from recirc_core.models.model import Trained

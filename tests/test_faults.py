@@ -14,6 +14,7 @@ from recirc_core import Recirculation
 from recirc_core.engine.steps import finish
 from recirc_core.experiments.jobs import Progress
 from recirc_core.files import write_atomically
+from recirc_core.locations import IN_MEMORY
 from recirc_core.models import hardware
 from recirc_core.records import Request
 from recirc_core.serving import shelf
@@ -88,3 +89,19 @@ def test_a_model_that_is_too_large_is_refused_before_it_is_fetched(serve, checkp
     monkeypatch.setattr(shelf, "fetch", lambda name: pytest.fail("fetched"))
     with pytest.raises(ValueError, match="Choose a smaller one"):
         finish(serve(checkpoint()).compare(checkpoint(), REQUEST))
+
+
+NO_TEMPORARY_FOLDER = """
+import os, tempfile
+tempfile._candidate_tempdir_list = lambda: [os.environ["TMPDIR"]]
+import recirc_core
+print(tempfile.gettempdir())
+"""
+
+
+@pytest.mark.skipif(not os.access(IN_MEMORY, os.W_OK), reason="needs a folder in memory")
+def test_with_no_temporary_folder_one_in_memory_is_used():
+    environment = os.environ | {"TMPDIR": "/dev/null/tmp"}
+    done = subprocess.run([sys.executable, "-c", NO_TEMPORARY_FOLDER], env=environment, capture_output=True, text=True)
+    assert done.stdout.strip() == IN_MEMORY, done.stderr
+    assert "full or read-only" in done.stderr

@@ -52,11 +52,11 @@ def launch(models: Sequence[str], port: int | None) -> None:
     service = Service(Offer.from_owner(models), worker)
     if service.offer.notice:
         print(service.offer.notice, file=sys.stderr)
-    blocks = Page(service).blocks.queue(max_size=64)
-    # Gradio looks at its empty queue a thousand times a second, and each look stalls the worker's threads.
-    blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.025, 1
-    service.start()
     try:
+        blocks = Page(service).blocks.queue(max_size=64)
+        # Gradio looks at its empty queue a thousand times a second, and each look stalls the worker's threads.
+        blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.025, 1
+        service.start()
         blocks.launch(
             server_port=port,
             theme=THEME,

@@ -1,8 +1,9 @@
-"""Gradio keeps every upload for a day, however many come. This keeps them from filling the disk."""
+"""Gradio keeps every upload for a day, however many come. This bounds them, and explains a full disk."""
 
 from contextlib import suppress
 from pathlib import Path
 
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 UPLOADS_KEPT_BYTES = 2**30
@@ -15,9 +16,15 @@ class BoundedUploads:
         self.app, self.kept = app, kept
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.app(scope, receive, send)
-        if scope["type"] == "http" and scope["path"].endswith("/upload"):
-            trim(self.kept, UPLOADS_KEPT_BYTES)
+        if scope["type"] != "http" or not scope["path"].endswith("/upload"):
+            await self.app(scope, receive, send)
+            return
+        try:
+            await self.app(scope, receive, send)
+        except OSError as error:
+            reason = f"The server can't store the file ({error.strerror}). You can still paste a text."
+            await PlainTextResponse(reason, status_code=507)(scope, receive, send)
+        trim(self.kept, UPLOADS_KEPT_BYTES)
 
 
 def trim(kept: set[str], room: int) -> None:
@@ -27,5 +34,6 @@ def trim(kept: set[str], room: int) -> None:
             found.append((Path(path).stat(), path))
     for status, path in sorted(found, key=lambda each: -each[0].st_mtime):
         if (room := room - status.st_size) < 0:
-            Path(path).unlink(missing_ok=True)
-            kept.discard(path)
+            with suppress(OSError):
+                Path(path).unlink()
+                kept.discard(path)
