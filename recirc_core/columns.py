@@ -53,9 +53,10 @@ def table_column(text: str, source: str, column: str | None) -> list[str]:
         raise InputError(
             f"A row of {source} has more cells than the header. Put its text in quotes: {longer[0][:40]!r}"
         )
-    columns = [[row[index] if index < len(row) else "" for row in rows] for index in range(len(names))]
-    worded = [i for i, name in enumerate(names) if _plain(name) in wanted or any(map(str.isalpha, "".join(columns[i])))]
-    return columns[worded[_choose_column([names[index] for index in worded], column, source)]]
+    with_words = {index for row in rows for index, cell in enumerate(row) if any(map(str.isalpha, cell))}
+    worded = [index for index, name in enumerate(names) if _plain(name) in wanted or index in with_words]
+    chosen = worded[_choose_column([names[index] for index in worded], column, source)]
+    return [row[chosen] if chosen < len(row) else "" for row in rows]
 
 
 def _is_header(line: str, above: list[str], wanted: set[str]) -> bool:

@@ -4,3 +4,7 @@ class InputError(ValueError):
 
 class ModelUnavailable(InputError):
     """A model that can't be found or downloaded."""
+
+
+class Busy(InputError):
+    """Nothing is wrong with the request, and it may well work later."""

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import sqlite3
 import zlib
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,8 @@ from torch import Tensor
 from recirc_core.locations import home
 
 SIZE_LIMIT = 2**30
-_FAULTS = (OSError, sqlite3.Error, diskcache.Timeout, zlib.error, safetensors.SafetensorError, TypeError)
+# SQLite's codes for a database that is whole, but can't be used just now.
+_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 Tensors = dict[str, Tensor]
 _log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Store:
         try:
             packed = self.read(_digest(key))
             return None if packed is None else safetensors.torch.load(zlib.decompress(packed))
-        except _FAULTS as error:
+        except (zlib.error, safetensors.SafetensorError, TypeError) as error:
             _log.warning("A cached score is damaged and will be computed again: %s", error)
             return None
 
@@ -58,7 +58,7 @@ class Store:
     def read(self, digest: str) -> bytes | None:
         try:
             return None if self._cache is None else self._cache.get(digest)
-        except _FAULTS as error:
+        except Exception as error:
             self._recover(error, "The cache can't be read, so a score will be computed again")
             return None
 
@@ -66,7 +66,7 @@ class Store:
         try:
             if self._cache is not None:
                 self._cache.set(digest, packed)
-        except _FAULTS as error:
+        except Exception as error:
             self._recover(error, "A score could not be cached")
 
     def _open(self, afresh: bool = False) -> None:
@@ -79,12 +79,13 @@ class Store:
                 for path in [*folder.glob("cache.db*"), *folder.glob("??/??/*.val")]:
                     path.unlink(missing_ok=True)
             self._cache = diskcache.Cache(folder, timeout=2, disk=_BytesOnly, size_limit=SIZE_LIMIT)
-        except _FAULTS as error:
+        except Exception as error:
             self._recover(error, f"Running without a cache, since {folder} can't be used", mend=not afresh)
 
     def _recover(self, error: Exception, consequence: str, mend: bool = True) -> None:
-        # A full, locked or read-only database raises a subclass, and is still whole.
-        if mend and type(error) is sqlite3.DatabaseError:
+        """A damaged database can make diskcache raise anything at all."""
+        passing = str(getattr(error, "sqlite_errorname", "")).startswith(_PASSING)
+        if mend and not passing and not isinstance(error, OSError | MemoryError | diskcache.Timeout):
             _log.warning("The cache is damaged (%s), so it starts again empty. No saved work is in it.", error)
             self._open(afresh=True)
         else:

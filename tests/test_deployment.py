@@ -24,6 +24,11 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         if "closed" in self.path:
             self.reply({"error": "gated"}, 403, {"X-Error-Code": "GatedRepo"})
+        elif self.path.endswith("/variables"):
+            if variable := self.server.posts.get("variables"):
+                self.reply({variable["key"]: {"value": variable["value"]}})
+            else:
+                self.reply({"error": "no such Space"}, 404, {"X-Error-Code": "RepoNotFound"})
         elif "/tree/" in self.path:
             self.reply([{"type": "file", "path": path, "size": 1, "oid": "0"} for path in self.server.files])
         else:
@@ -124,6 +129,15 @@ def test_the_token_is_stored_only_when_asked(deploy, hub):
 def test_deploying_again_keeps_the_hardware_and_the_models(deploy, hub):
     assert "Deployed" in deploy("a/b")
     assert not {"hardware", "variables"} & set(hub.posts)
+
+
+def test_deploying_from_another_machine_keeps_what_the_owner_tuned(deploy, hub, monkeypatch, tmp_path):
+    model = "google/gemma-3-4b-pt"
+    saved = save_preset(Preset(model=model, example=preset_for(FALLBACK, 30).example)).read_bytes()
+    deploy("a/b", "--model", model)
+    monkeypatch.setenv("RECIRC_HOME", str(tmp_path / "another"))
+    assert f"prepared for {model}." in deploy("a/b")
+    assert saved in hub.files.values()
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,10 @@ import torch
 from recirc_core import Recirculation, load, load_mixer, wording
 from recirc_core.adaptive import storage
 from recirc_core.adaptive.networks import new_network
+from recirc_core.adaptive.storage import largest_mixer_bytes, unzip_mixer, zipped
 from recirc_core.engine.steps import finish
 from recirc_core.experiments.compare import compare
+from recirc_core.experiments.overlap import SKETCH_SIZE
 from recirc_core.experiments.score import score
 from recirc_core.experiments.windows import Windows
 from recirc_core.records import MixerCard, Request, Run
@@ -146,3 +148,17 @@ def test_a_bad_zip_is_refused_with_its_cause(mixer, tmp_path):
     for name, cause in (("cut.zip", "damaged"), ("empty.zip", "must hold mixer.json")):
         with pytest.raises(ValueError, match=cause):
             load_mixer(tmp_path / name)
+
+
+def test_a_mixer_can_be_no_larger_than_its_model_calls_for(mixer, tmp_path):
+    path = tmp_path / "mixer.zip"
+    path.write_bytes(zipped(mixer))
+    assert unzip_mixer(path, largest_mixer_bytes(mixer.width)).digest == mixer.digest
+    with pytest.raises(ValueError, match="too large"):
+        unzip_mixer(path, 1000)
+    path.write_bytes(zipped(mixer.model_copy(update={"seen": frozenset(range(SKETCH_SIZE + 1))})))
+    with pytest.raises(ValueError, match="damaged"):
+        unzip_mixer(path)
+    with torch.device("meta"):
+        widest = new_network("conditional-vectors", 4096)
+    assert 2**21 < largest_mixer_bytes(4096) - sum(weight.nbytes for weight in widest.parameters()) < 2**22

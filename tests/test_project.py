@@ -11,6 +11,8 @@ from huggingface_hub import RepoCard
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from recirc_core.serving.space_files import HARNESS
+
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "recirc_core"
 LEVELS = {
@@ -63,9 +65,35 @@ def test_the_pins_the_ranges_and_the_spaces_front_matter_agree():
     assert pins.pop("spaces") == ""  # A Space installs its own version.
     assert pins.keys() == ranges.keys()
     assert all(version in ranges[name] for name, version in pins.items())
+    (harness,), (name, version) = map(Requirement, project["optional-dependencies"]["eval"]), HARNESS.split("==")
+    assert (harness.name, version in harness.specifier) == (name, True)
 
     space = RepoCard.load(ROOT / "README.md").data
     assert (space.sdk, space.sdk_version) == ("gradio", pins["gradio"])
     assert space.python_version in SpecifierSet(project["requires-python"])
     assert (ROOT / space.app_file).is_file()
     assert len(space.short_description) <= 60
+
+
+INSTALLED = """
+import sys
+from pathlib import Path
+from recirc_core.cli import main
+from recirc_core.locations import bundled
+from recirc_core.serving.offer import Offer
+from recirc_core.serving.service import Service
+from recirc_core.serving.space_files import gather
+from recirc_core.ui.page import Page
+Page(Service(Offer.from_owner([sys.argv[1]])))
+print(bundled("assets"), *gather(Path("space"), [], []), sep="\\n")
+main(["score", "--model", sys.argv[1], "--max-tokens", "64"])
+"""
+
+
+def test_the_installed_package_has_its_assets_and_presets(checkpoint, tmp_path):
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path, ROOT], check=True)
+    said = subprocess.check_output([sys.executable, "-c", INSTALLED, checkpoint()], cwd=tmp_path, encoding="utf-8")
+    assets, *lines = said.splitlines()
+    assert Path(assets).is_relative_to(tmp_path)
+    assert {"app.py", "presets/google--gemma-3-1b-pt.json", "recirc_core/ui/page.py"} <= set(lines)
+    assert "of bundled held-out passages" in lines[-1]

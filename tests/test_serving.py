@@ -4,20 +4,33 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
 from huggingface_hub import constants
 
-from recirc_core import Recirculation
+from recirc_core import Recirculation, texts
 from recirc_core.engine.steps import finish
+from recirc_core.errors import Busy
 from recirc_core.experiments.jobs import Progress
+from recirc_core.experiments.lab import Lab
+from recirc_core.experiments.sweep import sweep
+from recirc_core.experiments.windows import Excerpt, on_excerpt
 from recirc_core.models import hardware, loading
+from recirc_core.models.many import every_pair
 from recirc_core.records import Request
-from recirc_core.serving import idle, offer, shelf
+from recirc_core.serving import idle, offer, service, shelf
 from recirc_core.serving.offer import Offer, card_for
 from recirc_core.serving.worker import LONGEST_LINE, RUNNING_IN_A_LINE, Worker
+from recirc_core.store import Store
+from recirc_core.ui.jobs import in_fair_share
+from recirc_core.ui.visit import Visit
+
+REQUEST = Request(prompt="Hello", setting=Recirculation(4, 1, 0.2), max_new_tokens=2)
 
 
 def eventually(condition):
@@ -163,7 +176,7 @@ def test_a_comparison_goes_on_while_another_model_loads(serve, checkpoint, monke
     slot, deadline = running.shelf.ask_for(checkpoint("phi")), threading.Timer(60, compared.set)
     deadline.start()
     assert packing.wait(60)
-    finish(running.compare(checkpoint(), Request(prompt="Hello", setting=Recirculation(4, 1, 0.2), max_new_tokens=2)))
+    finish(running.compare(checkpoint(), REQUEST))
     assert slot.model is None
     compared.set()
     deadline.cancel()
@@ -190,3 +203,50 @@ def test_only_the_worker_computes_on_several_cores():
     environment = os.environ | {"OMP_NUM_THREADS": "1"}  # so that the machine's own cores don't lower the three
     counts = subprocess.check_output([sys.executable, "-c", THREAD_COUNTS], env=environment, text=True)
     assert counts.split() == ["3", "1", "1"]
+
+
+def test_a_comparison_takes_the_room_of_a_sweep_which_then_resumes(serve, checkpoint, lab, monkeypatch):
+    monkeypatch.setattr("recirc_core.serving.worker.TURN_SECONDS", 0)
+    monkeypatch.setattr(service, "PAUSE_SECONDS", 1000)
+    swept, other = checkpoint(), checkpoint("llama")
+    running = serve(swept, other)
+    running.shelf.budget = 1
+    excerpt = Excerpt(texts.passages("tuning"), 64, 32)
+    experiment = partial(on_excerpt, experiment=sweep, excerpt=excerpt, settings=every_pair(6, REQUEST.setting))
+    job = running.run(swept, experiment)
+    next(progress for progress in job if progress.so_far)
+
+    with ThreadPoolExecutor() as pool:
+        comparison = pool.submit(finish, running.compare(other, REQUEST))
+        while not comparison.done():
+            with suppress(KeyError):
+                running.shelf.slots[swept].touch(comparing=False)  # as each of its turns does
+            time.sleep(0.05)
+    assert comparison.result().score.provenance.model == other
+    assert "Paused" in next(job).label
+    monkeypatch.setattr(service, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(shelf, "IN_USE_SECONDS", 0)
+    resumed, whole = (
+        [cell.change_percent for cell in finish(each).cells] for each in (job, experiment(Lab(lab.model, Store(None))))
+    )
+    assert resumed == pytest.approx(whole, abs=1e-2)
+
+
+def test_a_comparison_keeps_its_room_and_the_other_model_has_not_failed(serve, checkpoint, monkeypatch):
+    monkeypatch.setattr(shelf, "IN_USE_SECONDS", 1000)
+    monkeypatch.setattr(shelf, "LONGEST_WAIT_FOR_ROOM_SECONDS", 0)
+    running = serve(checkpoint(), checkpoint("llama"))
+    running.shelf.budget = 1
+    finish(running.compare(checkpoint(), REQUEST))
+    with pytest.raises(Busy, match="taken by another model"):
+        finish(running.compare(checkpoint("llama"), REQUEST))
+    assert running.state(checkpoint("llama")).phase == "ready"
+
+
+def test_one_visitor_cannot_fill_a_line():
+    worker, greedy = Worker(), Visit("")
+    own = [in_fair_share(greedy, worker.run(endless())) for _ in range(RUNNING_IN_A_LINE)]
+    assert "your other jobs" in [next(job).label for job in own][-1]
+    assert "Waiting" not in next(in_fair_share(Visit(""), worker.run(endless()))).label
+    own[0].close()
+    assert "Waiting" not in next(own[-1]).label

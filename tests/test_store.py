@@ -1,4 +1,6 @@
 import pickle
+import random
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
@@ -66,3 +68,17 @@ def test_a_full_disk_does_not_fail_the_job(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(diskcache.Cache, "set", full)
     Store(tmp_path).put("key", VALUE)
     assert "disk is full" in caplog.text
+
+
+def test_no_damage_to_the_database_stops_a_job(tmp_path):
+    Store(tmp_path / "whole").put("key", VALUE)
+    with closing(sqlite3.connect(tmp_path / "whole" / "cache.db")) as database:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    whole = (tmp_path / "whole" / "cache.db").read_bytes()
+    written = [place for place in range(0, len(whole), 8) if any(whole[place : place + 8])]
+    for place in random.Random(0).sample(written, 60):
+        folder = shutil.copytree(tmp_path / "whole", tmp_path / str(place), ignore=shutil.ignore_patterns("*.db*"))
+        (folder / "cache.db").write_bytes(whole[:place] + b"\xfe" * 8 + whole[place + 8 :])
+        store = Store(folder)
+        store.put("new", VALUE)
+        assert all(kept["losses"].equal(VALUE["losses"]) for kept in filter(None, map(store.get, ("key", "new"))))

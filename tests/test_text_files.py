@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import tracemalloc
 
 import pytest
 
@@ -87,3 +88,12 @@ def test_the_size_limit(tmp_path):
     assert len(read(tmp_path, "a.txt", b"a" * 10 * 2**20)[0]) == 10 * 2**20
     with pytest.raises(ValueError, match="limit is 20 MB"):
         read(tmp_path, "a.txt", b"a" * (texts.MAX_FILE_BYTES + 1))
+
+
+def test_a_wide_header_costs_no_memory_for_each_row(tmp_path):
+    tracemalloc.start()
+    documents = read(tmp_path, "a.csv", "text" + ",x" * 2000 + "\nword" * 2000)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert documents == ["word"] * 2000
+    assert peak < texts.MAX_FILE_BYTES + 2**22  # The first is the buffer that the file is read into.

@@ -36,7 +36,9 @@ def spaces(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent / "stand_ins")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # OpenMP's threads don't survive a fork.
-    yield importlib.reload(importlib.import_module("spaces"))
+    yield (module := importlib.reload(importlib.import_module("spaces")))
+    for worker, _ in module.idle:
+        worker.kill()
     torch.set_num_threads(threads)
 
 

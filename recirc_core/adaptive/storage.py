@@ -14,6 +14,7 @@ from torch import nn
 
 from recirc_core.adaptive.networks import new_network
 from recirc_core.errors import InputError
+from recirc_core.experiments.overlap import SKETCH_SIZE
 from recirc_core.files import parse_record, read_bytes, write_atomically
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import LossCurve, MixerCard
@@ -66,14 +67,19 @@ def load_mixer(name: str | os.PathLike[str]) -> TrainedMixer:
     return _parse(read_bytes(folder / CARD), read_bytes(folder / WEIGHTS))
 
 
-def unzip_mixer(path: Path) -> TrainedMixer:
+def largest_mixer_bytes(width: int) -> int:
+    """The conditional vectors, and room for the card, the curve and the sketch."""
+    return min(4 * (5 * width**2 + 8 * width) + 3 * 2**20, MAX_MIXER_BYTES)
+
+
+def unzip_mixer(path: Path, most_bytes: int = MAX_MIXER_BYTES) -> TrainedMixer:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {Path(member.filename).name: member for member in archive.infolist()}
             if CARD not in members or WEIGHTS not in members:
                 raise InputError(f"{path.name} is not a mixer: it must hold {CARD} and {WEIGHTS}.")
-            if members[CARD].file_size + members[WEIGHTS].file_size > MAX_MIXER_BYTES:
-                raise InputError(f"{path.name} is too large to be a mixer.")
+            if members[CARD].file_size + members[WEIGHTS].file_size > most_bytes:
+                raise InputError(f"{path.name} is too large to be a mixer for this model.")
             card, weights = archive.read(members[CARD]), archive.read(members[WEIGHTS])
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path.name} is damaged, or is not a mixer's zip file ({error}).") from error
@@ -97,6 +103,8 @@ def _parse(card_file: bytes, weights: bytes) -> TrainedMixer:
         raise InputError(f"{WEIGHTS} is damaged, or belongs to another mixer: its checksum is not the one in {CARD}.")
     try:
         tensors = safetensors.torch.load(weights)
+        if tensors["seen"].numel() > SKETCH_SIZE or tensors["curve"].numel() > 2 * card.recipe.steps:
+            raise ValueError("its sketch or its curve is too long")
         trained, plain = tensors.pop("curve").tolist()
         seen = frozenset(tensors.pop("seen").tolist())
         # Built without memory, so that a card can't ask for more than its weights fill.

@@ -12,6 +12,7 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from recirc_core.errors import InputError
 from recirc_core.serving.mixers import owners_mixers, suits
 from recirc_core.serving.offer import DEFAULT_MODELS
+from recirc_core.serving.owner import listed
 from recirc_core.serving.space_files import gather
 
 
@@ -24,12 +25,8 @@ class Space:
     private: bool
     store_token: bool
 
-    @property
-    def models(self) -> Sequence[str]:
-        return self.named_models or DEFAULT_MODELS
-
     def __post_init__(self) -> None:
-        for name in (self.name, *self.models):
+        for name in (self.name, *self.named_models):
             try:
                 validate_repo_id(name)
             except ValueError:
@@ -48,19 +45,20 @@ def deploy(space: Space, dry_run: bool) -> Iterator[str]:
         raise InputError("No Hugging Face token was found. Run `hf auth login`, or set HF_TOKEN to one that can write.")
     hub = HfApi(token=token)
     try:
+        models = space.named_models or (token and _present_models(hub, space)) or DEFAULT_MODELS
         if token:
-            yield from _check_models(hub, space)
+            yield from _check_models(hub, models, space.store_token)
         else:
             yield "No token was found, so access to the models was not checked."
         mixers = []
         for mixer in owners_mixers():
-            if any(suits(mixer, model) for model in space.models):
+            if any(suits(mixer, model) for model in models):
                 mixers.append(mixer)
             else:
                 yield f"Leaving out a mixer for {mixer.base.model}, which is not offered."
         with tempfile.TemporaryDirectory() as scratch:
-            files = gather(Path(scratch), space.models, mixers)
-            yield f"{len(files)} files for {space.name}, prepared for {', '.join(space.models)}."
+            files = gather(Path(scratch), models, mixers)
+            yield f"{len(files)} files for {space.name}, prepared for {', '.join(models)}."
             yield f"Hardware: {space.hardware or 'as it is, or ZeroGPU for a new Space'}."
             yield from (f"  {file}" for file in files if file.startswith("presets/"))
             yield f"Your token is {'' if space.store_token else 'not '}stored as the Space's secret HF_TOKEN."
@@ -76,8 +74,16 @@ def deploy(space: Space, dry_run: bool) -> Iterator[str]:
         raise InputError(f"The deployment failed, and is safe to repeat: {said}") from None
 
 
-def _check_models(hub: HfApi, space: Space) -> Iterator[str]:
-    for model in space.models:
+def _present_models(hub: HfApi, space: Space) -> list[str]:
+    try:
+        variable = hub.get_space_variables(space.name).get("RECIRC_MODELS")
+    except RepositoryNotFoundError:
+        return []
+    return listed(variable.value) if variable else []
+
+
+def _check_models(hub: HfApi, models: Sequence[str], store_token: bool) -> Iterator[str]:
+    for model in models:
         try:
             hub.auth_check(model)
         except GatedRepoError:
@@ -87,7 +93,7 @@ def _check_models(hub: HfApi, space: Space) -> Iterator[str]:
         except RepositoryNotFoundError:
             raise InputError(f"There is no model {model} that your token can read.") from None
         about = hub.model_info(model)
-        if (about.gated or about.private) and not space.store_token:
+        if (about.gated or about.private) and not store_token:
             yield f"{model} won't load until the Space has a secret HF_TOKEN. Add one in its settings."
 
 
@@ -99,7 +105,7 @@ def _upload(hub: HfApi, space: Space, folder: Path, token: str) -> str:
     if space.hardware:
         hub.request_space_hardware(space.name, hardware)
     if space.named_models:
-        hub.add_space_variable(space.name, "RECIRC_MODELS", ",".join(space.models))
+        hub.add_space_variable(space.name, "RECIRC_MODELS", ",".join(space.named_models))
     if space.store_token:
         hub.add_space_secret(space.name, "HF_TOKEN", token)
     # Old code goes. Presets and mixers from an earlier deployment stay.

@@ -8,7 +8,7 @@ from functools import partial
 
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.preparation import prepare
-from recirc_core.serving.shelf import Shelf, Slot
+from recirc_core.serving.shelf import NoRoom, Shelf, Slot
 from recirc_core.serving.worker import TURN_SECONDS, Worker
 from recirc_core.store import Store
 
@@ -36,6 +36,8 @@ class IdleWork:
             if slot := self._most_wanted():
                 try:
                     self._prepare(slot)
+                except NoRoom:
+                    continue
                 except Exception as error:  # Nobody waits for this, and trying again would only fail again.
                     _log.warning("The first screen of %s could not be prepared: %s", slot.name, error)
                     slot.prepared = True

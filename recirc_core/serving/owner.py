@@ -7,7 +7,11 @@ from recirc_core.settings import real_number
 
 
 def names(variable: str) -> list[str]:
-    return [name.strip() for name in os.environ.get(variable, "").split(",") if name.strip()]
+    return listed(os.environ.get(variable, ""))
+
+
+def listed(value: str) -> list[str]:
+    return [name.strip() for name in value.split(",") if name.strip()]
 
 
 def training_allowed() -> bool:

@@ -16,14 +16,15 @@ SAVED, PREPARED = "presets", "prepared"
 _log = logging.getLogger(__name__)
 
 
-def preset_for(model: str, layers: int, untuned: bool = True) -> Preset:
-    """Where no setting is known it gets an untuned one, unless told not to."""
-    folders = (home() / SAVED, bundled("presets"), home() / PREPARED)
+def preset_for(model: str, layers: int) -> Preset:
+    """Where no setting is known it gets an untuned one."""
+    shipped = bundled("presets")  # On a Space, `recirc deploy` has put the owner's two folders inside this one.
+    folders = (home() / SAVED, shipped / SAVED, shipped, home() / PREPARED, shipped / PREPARED)
     found = [preset for folder in folders if (preset := _read(folder, model)) and not _outdated(preset, model)]
     settings = [named for preset in found for named in preset.settings if named.setting.source < layers]
     return Preset(
         model=model,
-        settings=sorted(settings, key=lambda named: not named.recommended) or [_untuned(layers)] * untuned,
+        settings=sorted(settings, key=lambda named: not named.recommended) or [_untuned(layers)],
         heatmap=next((preset.heatmap for preset in found if preset.heatmap), None),
         example=next((preset.example for preset in found if preset.example), None),
     )

@@ -1,9 +1,15 @@
-"""Loaded models. They load in the background, one at a time, and stay until their room is needed."""
+"""Loaded models. They load in the background, one at a time, and stay until their room is needed.
 
+A model that is in use keeps its room, except that a comparison takes it from jobs that can resume.
+"""
+
+import copy
 import gc
 import logging
+import math
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +17,7 @@ import torch
 from transformers import PreTrainedConfig
 
 from recirc_core.engine.steps import Result, finish, relay
-from recirc_core.errors import InputError
+from recirc_core.errors import Busy, InputError
 from recirc_core.experiments.jobs import Job, Progress
 from recirc_core.experiments.lab import Experiment, Lab
 from recirc_core.experiments.pace import Pace, warm_up
@@ -20,7 +26,7 @@ from recirc_core.models.checkpoints import fetch, read_config
 from recirc_core.models.loading import choose_precision, loading
 from recirc_core.models.model import Model
 from recirc_core.serving import owner
-from recirc_core.serving.worker import Worker
+from recirc_core.serving.worker import TURN_SECONDS, Worker
 from recirc_core.store import Store
 
 DEFAULT_BUDGET_SHARE = 0.7
@@ -30,26 +36,40 @@ _LOADING = Progress("Loading")
 _log = logging.getLogger(__name__)
 
 
-@dataclass
+class NoRoom(Busy):
+    MESSAGE = "The server is busy: its memory is taken by another model. Your input is kept: please try again later."
+
+
+@dataclass(eq=False)
 class Slot:
     name: str
     stage: str = "Preparing"
     model: Model | None = None
     pace: Pace | None = None  # known once the model is warm
     prepared: bool = False  # whether idle time has done all that it can for it
-    error: str = ""
+    error: InputError | None = None
     where: str = ""  # the device and the dtype, in words
     size: int = 0
     asked_at: float = field(default_factory=time.monotonic)
     used_at: float = field(default_factory=time.monotonic)
+    compared_at: float = -math.inf  # when a comparison last wanted it
     settled: threading.Event = field(default_factory=threading.Event)
 
     def loading_label(self) -> str:
         return f"{self.stage} {self.name} ({time.monotonic() - self.asked_at:.0f} s)"
 
-    def when_warm(self, experiment: Experiment[Result], store: Store) -> Job[Result]:
+    def touch(self, comparing: bool) -> None:
+        self.used_at = time.monotonic()
+        if comparing:
+            self.compared_at = self.used_at
+
+    def check_loaded(self) -> Model:
         if (model := self.model) is None:
-            raise InputError(self.error or f"{self.name} was unloaded to make room. Please try again.")
+            raise copy.copy(self.error) or NoRoom(NoRoom.MESSAGE)
+        return model
+
+    def when_warm(self, experiment: Experiment[Result], store: Store) -> Job[Result]:
+        model = self.check_loaded()
         if self.pace is None:
             self.pace = yield from warm_up(model)
         return (yield from experiment(Lab(model, store)))
@@ -70,14 +90,22 @@ class Shelf:
             self._fill(self.slots.setdefault(name, Slot(name)))
             self._room -= self.slots[name].size
 
-    def ask_for(self, name: str) -> Slot:
+    def ask_for(self, name: str, comparing: bool = False) -> Slot:
         """The model's slot, at once. A model that failed to load is tried again."""
         with self._listing:
             if not self._sealed and (name not in self.slots or self.slots[name].error):
                 self.slots[name] = Slot(name)
                 threading.Thread(target=self._fill, args=[self.slots[name]], daemon=True).start()
-            self.slots[name].used_at = time.monotonic()
+            self.slots[name].touch(comparing)
             return self.slots[name]
+
+    def holds(self, name: str) -> bool:
+        slot = self.slots.get(name)
+        return slot is not None and slot.model is not None
+
+    def others_compared_within(self, name: str, seconds: float) -> bool:
+        since = time.monotonic() - seconds
+        return any(slot.compared_at > since for slot in [*self.slots.values()] if slot.name != name)
 
     def _fill(self, slot: Slot) -> None:
         try:
@@ -87,42 +115,55 @@ class Shelf:
             dtype, size = self._run(_sizing(config, self._device, self._room))
             slot.stage = "Downloading"
             fetch(slot.name)
-            with self._loading:
-                if not self._sealed:
-                    slot.stage = "Waiting for room for"
-                    self._make_room(size)
-                slot.stage = "Loading"
-                model, slot.where = self._run(_readying(slot.name, dtype))
-                slot.model, slot.size, slot.used_at = model, size, time.monotonic()
+            slot.stage, deadline = "Waiting for room for", time.monotonic() + LONGEST_WAIT_FOR_ROOM_SECONDS
+            while not self._load_if_there_is_room(slot, dtype, size):
+                if time.monotonic() > deadline:
+                    raise NoRoom(NoRoom.MESSAGE)
+                time.sleep(TURN_SECONDS)
         except InputError as error:
-            slot.error = str(error)
+            slot.error = copy.copy(error)  # with no traceback, which could hold half a model
         except Exception as error:  # Whatever it was, visitors who wait for this slot must hear of it.
             _log.exception("Loading %s failed", slot.name)
-            slot.error = f"{slot.name} could not be loaded: {error}"
+            slot.error = InputError(f"{slot.name} could not be loaded: {error}")
         finally:
             slot.settled.set()
 
     def _run(self, job: Job[Result]) -> Result:
         return finish(job if self._sealed else self._worker.run(job, "loading"))
 
-    def _make_room(self, size: int) -> None:
-        deadline = time.monotonic() + LONGEST_WAIT_FOR_ROOM_SECONDS
-        while True:
-            with self._listing:
-                loaded = [slot for slot in self.slots.values() if slot.model]
-                if not loaded or size + sum(slot.size for slot in loaded) <= self.budget:
-                    return
-                oldest = min(loaded, key=lambda slot: slot.used_at)
-                if time.monotonic() - oldest.used_at > IN_USE_SECONDS:
-                    del self.slots[oldest.name]
-                    oldest.model = None
-                elif time.monotonic() > deadline:
-                    raise InputError(
-                        "The server is busy: its memory is taken by a model in use. Please try again later."
-                    )
-            time.sleep(0.3)  # Work in idle time lets go of a freed model after its turn.
+    def _load_if_there_is_room(self, slot: Slot, dtype: torch.dtype, size: int) -> bool:
+        with self._loading:
+            if not self._sealed and not self._make_room(size, comparing=slot.compared_at > -math.inf):
+                return False
+            slot.stage = "Loading"
+            model, slot.where = self._run(_readying(slot.name, dtype))
+            slot.touch(comparing=slot.compared_at > -math.inf)
+            slot.model, slot.size = model, size
+            return True
+
+    def _make_room(self, size: int, comparing: bool) -> bool:
+        with self._listing:
+            loaded = sorted((slot for slot in self.slots.values() if slot.model), key=lambda slot: slot.used_at)
+            unused_since = time.monotonic() - IN_USE_SECONDS
+            free = [slot for slot in loaded if (slot.compared_at if comparing else slot.used_at) <= unused_since]
+            leaving = []
+            while loaded and size + sum(slot.size for slot in loaded) > self.budget:
+                if not free:
+                    return False
+                leaving.append(free.pop(0))
+                loaded.remove(leaving[-1])
+            models = [weakref.ref(slot.model) for slot in leaving if slot.model]
+            for slot in leaving:
+                del self.slots[slot.name]
+                slot.model = None
+        # A job lets go of its model after its turn.
+        deadline = time.monotonic() + IN_USE_SECONDS
+        while any(model() for model in models) and time.monotonic() < deadline:
+            time.sleep(TURN_SECONDS)
+        if models:
             gc.collect()
             torch.cuda.empty_cache()
+        return True
 
 
 def _sizing(config: PreTrainedConfig, device: torch.device, room: int) -> Job[tuple[torch.dtype, int]]:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recirc_core.adaptive.storage import save_mixer
-from recirc_core.locations import bundled
+from recirc_core.locations import bundled, home
 from recirc_core.models.trained import TrainedMixer
-from recirc_core.serving.presets import file_name, preset_for
+from recirc_core.serving.presets import PREPARED, SAVED, file_name
 
-_ANY_DEPTH = 1024
-_HARNESS = "lm-eval==0.4.13"  # for two of the page's experiments: visitors can't install an extra
+HARNESS = "lm-eval==0.4.13"  # for two of the page's experiments: visitors can't install an extra
 _ABOUT = "\n# Recirculation Explorer\n\nTry recirculation (arXiv:2608.17981) on a frozen transformer.\n"
 
 
@@ -22,13 +21,15 @@ def gather(folder: Path, models: Sequence[str], mixers: Sequence[TrainedMixer]) 
     for name in ("app.py", "requirements.txt"):
         shutil.copy(bundled(name), folder / name)
     with (folder / "requirements.txt").open("a", encoding="utf-8") as requirements:
-        requirements.write(f"{_HARNESS}\n")
+        requirements.write(f"{HARNESS}\n")
     front_matter = bundled("README.md").read_text(encoding="utf-8").split("---\n")[1]
     (folder / "README.md").write_text(f"---\n{front_matter}---\n{_ABOUT}", encoding="utf-8")
-    for model in models:
-        preset = preset_for(model, _ANY_DEPTH, untuned=False)
-        if preset.settings or preset.heatmap or preset.example:
-            (folder / "presets" / file_name(model)).write_text(preset.model_dump_json(), encoding="utf-8")
+    # Apart from the shipped presets, so that a later deployment from another machine can't put those in their place.
+    for kind in (SAVED, PREPARED):
+        (folder / "presets" / kind).mkdir(exist_ok=True)
+        for model in models:
+            if (path := home() / kind / file_name(model)).exists():
+                shutil.copy(path, folder / "presets" / kind)
     for mixer in mixers:
         save_mixer(mixer, folder / "presets" / "mixers" / mixer.digest[:12])
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())

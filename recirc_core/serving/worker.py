@@ -7,6 +7,7 @@ and then.
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Literal, get_args
@@ -14,7 +15,7 @@ from typing import Literal, get_args
 import torch
 
 from recirc_core.engine.steps import Result
-from recirc_core.errors import InputError
+from recirc_core.errors import Busy
 from recirc_core.experiments.jobs import Job, Progress
 from recirc_core.models import hardware
 
@@ -31,6 +32,10 @@ class Worker:
         self._lock = threading.Lock()
         self._long_turn_due = 0.0
 
+    def call(self, function: Callable[[], Result]) -> Result:
+        """Between two turns."""
+        return self._thread.submit(function).result()
+
     def take_all_cores(self) -> None:
         """Leave every other thread of this process to compute by itself. To be called before any has computed.
 
@@ -39,7 +44,7 @@ class Worker:
         """
         if sys.platform == "linux":
             hardware.limit_threads()
-            self._thread.submit(torch.get_num_threads).result()  # A thread keeps the number that it first sees.
+            self.call(torch.get_num_threads)  # A thread keeps the number that it first sees.
             torch.set_num_threads(1)
 
     def run(self, job: Job[Result], size: Line = "long") -> Job[Result]:
@@ -47,7 +52,7 @@ class Worker:
         line, progress = self._lines[size], Progress("Starting")
         with self._lock:
             if len(line) >= LONGEST_LINE:
-                raise InputError("The server is busy. Your input is kept: please try again in a minute.")
+                raise Busy("The server is busy. Your input is kept: please try again in a minute.")
             line.append(job)
         try:
             while (ahead := line.index(job)) >= RUNNING_IN_A_LINE:

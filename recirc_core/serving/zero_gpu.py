@@ -5,28 +5,32 @@ a slice of time. What a slice computes is cached as it arrives, so the next one,
 """
 
 import html
+import importlib
 import math
 import pickle
 import re
+import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from recirc_core.engine.steps import Result, finish
-from recirc_core.errors import InputError
+from recirc_core.engine.steps import Result, finish, relay
+from recirc_core.errors import Busy, InputError
 from recirc_core.experiments.jobs import Job, Progress, explaining_memory
 from recirc_core.experiments.lab import Experiment, Lab
 from recirc_core.experiments.pace import exercise
+from recirc_core.models.hardware import GIB
 from recirc_core.models.model import Model
 from recirc_core.records import LossCurve, Request
 from recirc_core.serving.shelf import Shelf
-from recirc_core.serving.worker import TURN_SECONDS
+from recirc_core.serving.worker import TURN_SECONDS, Line, Worker
 from recirc_core.store import Store, TravellingStore
 
 FIRST_SLICE_SECONDS, LONGEST_SLICE_SECONDS = 15, 60
-SPARE_SECONDS = 5  # in each call, to attach the GPU and to reach the next pause
+# Allowances in each call: to attach the GPU and reach the next pause, and for a new worker to move all models over.
+SPARE_SECONDS, SECONDS_FOR_A_GIB = 5, 0.5
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,14 @@ class _ModelAtRest(Model):
 class ZeroGpu:
     """To be made before the server starts, when the models must be loaded and the decorated function must exist."""
 
-    def __init__(self, shelf: Shelf, store: Store) -> None:
+    def __init__(self, shelf: Shelf, worker: Worker, store: Store) -> None:
         import spaces
 
-        self._shelf, self._store, self._warm = shelf, store, set[str]()
+        self._shelf, self._worker, self._store, self._warm = shelf, worker, store, set[str]()
+        # Or each new worker would import them on a visitor's quota.
+        for module in ("lm_eval.evaluator", "textblob.en"):
+            with suppress(ImportError):
+                importlib.import_module(module)
 
         def on_gpu(call: bytes, seconds: int) -> Iterator[bytes]:
             # Only this server's own processes are at the two ends, and bytes can't hide a tensor on the GPU.
@@ -76,19 +84,21 @@ class ZeroGpu:
 
         self._on_gpu = spaces.GPU(duration=lambda call, seconds: seconds)(on_gpu)
 
-    def run(self, name: str, experiment: Experiment[Result], seconds: float | None) -> Job[Result]:
+    def run(self, name: str, experiment: Experiment[Result], line: Line, seconds: float | None) -> Job[Result]:
         """A job that can't resume says how many `seconds` it needs. Any other is sliced."""
         length: float = FIRST_SLICE_SECONDS
         steps, computed = 0, dict[str, bytes]()
         while True:
             store = TravellingStore(behind=self._store)
             with suppress(_NeedsDevice):
-                return finish(experiment(Lab(_ModelAtRest(self._model(name)), store)))
+                at_rest = Lab(_ModelAtRest(self._shelf.slots[name].check_loaded()), store)
+                job = relay(_started(experiment, at_rest), lambda _: Progress("Looking for stored results"))
+                return (yield from self._worker.run(job, line))
             yield Progress("Waiting for a GPU")
             call = _Call(name, experiment, store.entries | computed, None if seconds else length)
             seen: list[tuple[float, float]] = []
             kept = False
-            with closing(self._reports(call, math.ceil((seconds or length) + SPARE_SECONDS))) as reports:
+            with closing(self._reports(call, math.ceil((seconds or length) + self._spare_seconds()))) as reports:
                 for report in reports:
                     for key, packed in report.entries.items():
                         self._store.write(key, packed)
@@ -109,29 +119,38 @@ class ZeroGpu:
             length = _next_slice(seen) if kept else LONGEST_SLICE_SECONDS
 
     def _reports(self, call: _Call, seconds: int) -> Generator[_Report, None, None]:
+        reports = self._on_gpu(pickle.dumps(call), seconds)
         try:
-            with closing(self._on_gpu(pickle.dumps(call), seconds)) as reports:
-                yield from map(pickle.loads, reports)
+            yield from map(pickle.loads, reports)
         except Exception as error:
             if not str(title := getattr(error, "title", "")).startswith("ZeroGPU"):
                 raise
             said = html.unescape(re.sub("<[^>]*>", "", str(getattr(error, "message", ""))))
-            advice = " Each visitor has a few GPU minutes a day, and more when signed in to Hugging Face." * (
-                "quota" in title
-            )
-            raise InputError(
-                f"{title}: {said}{advice} What was measured is kept, and stored results are free."
-            ) from error
+            if "quota" in title:
+                said += " Each visitor has a few GPU minutes a day, and more when signed in to Hugging Face."
+            if call.pause_after:
+                said += " What was measured is kept, and stored results are free."
+            raise Busy(f"{title}: {said}") from error
+        finally:
+            # Closing waits for the worker to stop, and when a tab is closed this runs on the server's event loop.
+            threading.Thread(target=reports.close, daemon=True).start()
+
+    def _spare_seconds(self) -> float:
+        return SPARE_SECONDS + SECONDS_FOR_A_GIB * sum(slot.size for slot in self._shelf.slots.values()) / GIB
 
     def _in_worker(self, call: _Call) -> Generator[_Report, None, None]:
-        model, store, started = self._model(call.model), TravellingStore(call.known), time.monotonic()
+        model, store, started = (
+            self._shelf.slots[call.model].check_loaded(),
+            TravellingStore(call.known),
+            time.monotonic(),
+        )
         # Capturing a graph would cost a visitor more than it saves in one answer.
         model.graphs.capture = None
         if call.pause_after is None and call.model not in self._warm:
             finish(exercise(model))
             self._warm.add(call.model)
         reported = -math.inf
-        with closing(explaining_memory(call.experiment(Lab(model, store)))) as job:
+        with closing(explaining_memory(_started(call.experiment, Lab(model, store)))) as job:
             while call.pause_after is None or time.monotonic() - started < call.pause_after:
                 try:
                     progress = next(job)
@@ -146,11 +165,10 @@ class ZeroGpu:
                     yield _Report(store.take_new(), progress)
         yield _Report(store.take_new())
 
-    def _model(self, name: str) -> Model:
-        slot = self._shelf.slots[name]
-        if slot.model is None:
-            raise InputError(slot.error)
-        return slot.model
+
+def _started(experiment: Experiment[Result], lab: Lab) -> Job[Result]:
+    """An experiment may do work before it returns its generator. This leaves that to the first turn."""
+    return (yield from experiment(lab))
 
 
 def comparison_seconds(request: Request, layers: int) -> float:

@@ -27,7 +27,7 @@ def from_hub(name: str, documents: int) -> Corpus:
     try:
         import datasets
     except ImportError:
-        raise InputError('Hub data sets need the extra "datasets": pip install ".[datasets]".') from None
+        raise InputError("Hub data sets need a package that is not installed: pip install datasets") from None
     try:
         rows = list(
             islice(datasets.load_dataset(path, configuration or None, split=split or "test", streaming=True), documents)

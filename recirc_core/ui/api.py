@@ -1,7 +1,6 @@
 """The named endpoints, for gradio_client. Every other event of the page is private."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import gradio as gr
@@ -12,8 +11,7 @@ from recirc_core import texts
 from recirc_core.engine.steps import relay
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job
-from recirc_core.experiments.score import score as run_score
-from recirc_core.experiments.windows import DEFAULT_WINDOW, Excerpt, on_excerpt
+from recirc_core.experiments.windows import DEFAULT_WINDOW, Excerpt
 from recirc_core.files import first_problem
 from recirc_core.models.trained import TrainedMixer, runnable
 from recirc_core.records import DEFAULT_ANSWER_TOKENS, Record, Request
@@ -79,8 +77,7 @@ def add_endpoints(service: Service) -> None:
             asked = Request.model_validate({"prompt": text, "setting": setting, "prefill": prefill, "bos": bos})
             budget = whole_number("token budget", max_tokens, 2, max(SCORE_BUDGETS))
             excerpt = Excerpt(texts.from_pasted(asked.prompt), budget, DEFAULT_WINDOW, asked.bos)
-            arguments: dict[str, Any] = {"setting": runnable(asked.setting), "prefill": asked.prefill}
-            return service.run(model, partial(on_excerpt, experiment=run_score, excerpt=excerpt, **arguments), "medium")
+            return service.score(model, excerpt, runnable(asked.setting), asked.prefill)
 
         yield from _replies(start)
 

@@ -30,7 +30,7 @@ class CompareTab:
                 self.map = MapPanel(jobs, controls, own)
             with gr.Column(scale=5, min_width=320):
                 start, chips = self._lay_out_request()
-        self.result = ResultPanel(controls.offer, jobs.visit)
+        self.result = ResultPanel(jobs.service, jobs.visit)
 
         controls.picker.wire(self.status)
         inputs, outputs = controls.of_request, self.result.outputs

@@ -8,7 +8,8 @@ from recirc_core.errors import InputError
 from recirc_core.experiments.compare import MAX_ANSWER_TOKENS
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import Request
-from recirc_core.serving.offer import Card, Offer
+from recirc_core.serving.offer import Card
+from recirc_core.serving.service import Service
 from recirc_core.settings import MAX_TEMPERATURE, Recirculation, check_layers, parse_beta, real_number, whole_number
 from recirc_core.ui.mixer_picker import FIXED, MixerPicker
 from recirc_core.ui.visit import Visit
@@ -18,8 +19,9 @@ OWN_SETTING = -1
 
 
 class Controls:
-    def __init__(self, offer: Offer, visit: gr.State, prompt: str) -> None:
-        self.offer, self.picker, setting = offer, MixerPicker(offer, visit), offer.default.settings[0].setting
+    def __init__(self, service: Service, visit: gr.State, prompt: str) -> None:
+        self.offer = offer = service.offer
+        self.picker, setting = MixerPicker(service, visit), offer.default.settings[0].setting
         request = Request(prompt=prompt, setting=setting)
         later: dict[str, Any] = {"render": False, "interactive": True}
         self.model = gr.Dropdown(

@@ -1,5 +1,7 @@
 """How a visitor's jobs start, show their progress and stop."""
 
+import logging
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
@@ -10,17 +12,30 @@ from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Progress
 from recirc_core.experiments.lab import Experiment
 from recirc_core.serving.service import Service
-from recirc_core.serving.worker import LONGEST_LINE
+from recirc_core.serving.worker import LONGEST_LINE, RUNNING_IN_A_LINE, TURN_SECONDS
 from recirc_core.ui import views
 from recirc_core.ui.visit import Ticket, Visit
 from recirc_core.ui.widgets import INSTANT, Values
 
 JOBS_AT_ONCE = 3 * LONGEST_LINE + 8  # more than the worker takes, so that it is the one to say "busy"
 Updates = Generator[Values, None, None]
+_log = logging.getLogger(__name__)
 
 
 class _Stopped(Exception):
     pass
+
+
+def in_fair_share(visit: Visit, job: Job[Result]) -> Job[Result]:
+    """One visitor's long jobs always leave a place in their line for somebody else's."""
+    visit.long_jobs.append(job)
+    try:
+        while visit.long_jobs.index(job) >= RUNNING_IN_A_LINE - 1:
+            yield Progress("Waiting for one of your other jobs to end")
+            time.sleep(TURN_SECONDS)
+        return (yield from job)
+    finally:
+        visit.long_jobs.remove(job)
 
 
 class Jobs:
@@ -50,6 +65,10 @@ class Jobs:
                 yield {status: gr.skip() if ticket.replaced else views.notice("Stopped.")}
             except InputError as error:
                 yield {status: views.problem(str(error))}
+            except Exception as error:  # Gradio would leave the progress bar standing.
+                _log.exception("A job failed")
+                said = f"Something went wrong on the server ({type(error).__name__}). Your input is kept."
+                yield {status: views.problem(said)}
 
         trigger(
             handle,
@@ -69,7 +88,7 @@ class Jobs:
         experiment: Experiment[Result],
         show: Callable[[Any], Values] = lambda so_far: {},
     ) -> Generator[Values, None, Result]:
-        return self.follow(values, self.service.run(model, experiment), show)
+        return self.follow(values, in_fair_share(values[self.visit], self.service.run(model, experiment)), show)
 
     def follow(
         self, values: Values, job: Job[Result], show: Callable[[Any], Values] = lambda so_far: {}

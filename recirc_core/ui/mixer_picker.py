@@ -5,12 +5,13 @@ from typing import Any
 
 import gradio as gr
 
-from recirc_core.adaptive.storage import unzip_mixer
+from recirc_core.adaptive.storage import largest_mixer_bytes, unzip_mixer
 from recirc_core.errors import InputError
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import MixerCard
 from recirc_core.serving.mixers import suits
-from recirc_core.serving.offer import Card, Offer
+from recirc_core.serving.offer import Card
+from recirc_core.serving.service import Service
 from recirc_core.ui import views
 from recirc_core.ui.visit import Visit
 from recirc_core.ui.widgets import INSTANT, Values
@@ -20,11 +21,11 @@ MIXERS_KEPT = 4
 
 
 class MixerPicker:
-    def __init__(self, offer: Offer, visit: gr.State) -> None:
-        self.offer, self.visit = offer, visit
+    def __init__(self, service: Service, visit: gr.State) -> None:
+        self.offer, self.aside, self.visit = service.offer, service.aside, visit
         later: dict[str, Any] = {"render": False, "interactive": True}
         self.method = gr.Radio([FIXED, ADAPTIVE], value=FIXED, label="Mixing", elem_id="method", min_width=215, **later)
-        listed = self._listing(Visit(offer.default.name))
+        listed = self._listing(Visit(self.offer.default.name))
         self.mixer = gr.Dropdown(**listed, label="Trained mixer", elem_id="mixer", filterable=False, scale=4, **later)
         self.upload = gr.UploadButton("Open a mixer", size="md", min_width=120, elem_id="open-mixer", **later)
         self.inputs = [self.method, self.mixer]
@@ -32,7 +33,8 @@ class MixerPicker:
     def wire(self, status: gr.HTML) -> None:
         def open_mixer(visit: Visit, path: str) -> Values:
             try:
-                return self.adding(visit, unzip_mixer(Path(path))) | {status: ""}
+                most_bytes = largest_mixer_bytes(self.offer.card(visit.model).width)
+                return self.adding(visit, self.aside(lambda: unzip_mixer(Path(path), most_bytes))) | {status: ""}
             except InputError as error:
                 return {status: views.problem(str(error))}
 

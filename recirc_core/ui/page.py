@@ -41,8 +41,8 @@ class Page:
             add_endpoints(service)
 
     def _lay_out(self, card: Card) -> None:
-        self.controls = controls = Controls(self.service.offer, self.visit, examples()[0].prompt(card.chats))
-        jobs, own = Jobs(self.service, self.visit), OwnText()
+        self.controls = controls = Controls(self.service, self.visit, examples()[0].prompt(card.chats))
+        jobs, own = Jobs(self.service, self.visit), OwnText(self.service)
         with gr.Row(elem_id="masthead"):
             with gr.Column(scale=4, min_width=300):
                 self.masthead = html(self._masthead(card), elem_id="model-status")
@@ -95,7 +95,10 @@ class Page:
         opened.then(None, compare.map.marking, js=MARK_PAIR)
         opened.then(self.follow_setting, followed, of_setting, **INSTANT)
         gr.on([control.change for control in watched], self.follow_setting, followed, of_setting, **INSTANT)
-        self.timer.tick(self.poll, followed, [*prepared, *offers], **INSTANT)
+        # Without the mixer, since a tick can cross with a change of its choices, and Gradio would refuse the old one.
+        self.timer.tick(self.poll, followed - {controls.picker.mixer}, [*prepared, *offers], **INSTANT)
+        # A comparison may have loaded a model that had failed, or had been unloaded.
+        compare.result.timing.change(self._model_state, self.visit, [self.masthead, self.timer], **INSTANT)
         controls.model.input(self.choose_model, {self.visit, controls.model, controls.prompt}, everything, **INSTANT)
         controls.preset.input(
             self.choose_preset, [controls.model, controls.preset], controls.showing_outputs, **INSTANT
@@ -103,6 +106,7 @@ class Page:
         compare.result.open.upload(self.open_run, [self.visit, compare.result.open], everything, **INSTANT)
 
     def open(self, visit: Visit, address: str) -> Values:
+        visit.opened = True
         try:
             if link := from_link(address or "", self.service.offer.mixer):
                 card, request = self.service.offer.card(link[0]), link[1]
@@ -123,7 +127,7 @@ class Page:
             card = controls.card(values)
         except InputError as error:
             return {controls.model: visit.model, self.masthead: self._masthead(before, refusal=str(error))}
-        if card is before:
+        if card is before and visit.opened:
             return {controls.model: card.name}
         visit.owns_run, setting = False, card.settings[0].setting
         updates = self._switch(visit, card) | controls.showing_setting(setting)
@@ -140,7 +144,7 @@ class Page:
     def open_run(self, visit: Visit, path: str) -> Values:
         result = self.compare.result
         try:
-            run = read_record(Path(path), Run)
+            run = self.service.aside(lambda: read_record(Path(path), Run))
         except InputError as error:
             return {result.status: views.problem(str(error))}
         visit.owns_run = True
@@ -187,7 +191,7 @@ class Page:
 
     def _switch(self, visit: Visit, card: Card) -> Values:
         visit.stop()
-        visit.model, visit.owns_heatmap = card.name, False
+        visit.model, visit.owns_heatmap, visit.opened = card.name, False, True
         self.service.shelf.ask_for(card.name)
         cleared = (
             self.compare.map.showing(visit, card, None)
@@ -203,15 +207,17 @@ class Page:
 
     def _prepared(self, visit: Visit) -> Values:
         """Whatever is new of the model's state, stored example and stored map."""
-        # Asked first, so that the last look comes after the work has ended.
-        more = self.service.has_more_to_show(visit.model)
-        card = self.service.offer.card(visit.model)
-        updates: Values = {self.masthead: self._masthead(card), self.timer: gr.Timer(active=more)}
+        # The state comes first, so that the last look is taken after the work has ended.
+        updates, card = self._model_state(visit), self.service.offer.card(visit.model)
         if not visit.owns_run and visit.run is not card.example:
             updates |= self.compare.result.showing(visit, card.example, "Stored example")
         if not visit.owns_heatmap and visit.heatmap is not card.heatmap:
             updates |= self.compare.map.showing(visit, card, card.heatmap)
         return updates
+
+    def _model_state(self, visit: Visit) -> Values:
+        timer = gr.Timer(active=self.service.has_more_to_show(visit.model))
+        return {self.timer: timer, self.masthead: self._masthead(self.service.offer.card(visit.model))}
 
     def _masthead(self, card: Card, refusal: str = "") -> str:
         offer = self.service.offer

@@ -9,6 +9,7 @@ from recirc_core.errors import InputError
 from recirc_core.links import to_link
 from recirc_core.records import Answers, MixerCard, Run
 from recirc_core.serving.offer import Offer
+from recirc_core.serving.service import Service
 from recirc_core.ui.report import report
 from recirc_core.ui.score_panel import ScorePanel
 from recirc_core.ui.views import problem, render
@@ -17,7 +18,7 @@ from recirc_core.ui.widgets import INSTANT, Values, download, html, script
 
 
 class ResultPanel:
-    def __init__(self, offer: Offer, visit: gr.State) -> None:
+    def __init__(self, service: Service, visit: gr.State) -> None:
         self.headline = html(elem_id="headline")
         with gr.Row(equal_height=True, elem_id="answers"):
             self.plain = html(elem_id="plain-answer")
@@ -25,15 +26,16 @@ class ResultPanel:
         self.parting = html(elem_id="parting")
         self.score = ScorePanel("token-deltas", visit, lambda state: state.run.score if state.run else None)
         self.timing = html(elem_id="timing")
-        self._lay_out_actions(offer, visit)
+        self._lay_out_actions(service, visit)
         texts = [self.headline, self.plain, self.recirculated, self.parting, self.timing, self.status, self.link]
         self.outputs = [*texts, *self.score.outputs]
-        for component, value in self.showing(Visit(""), offer.default.example, "Stored example").items():
+        for component, value in self.showing(Visit(""), service.offer.default.example, "Stored example").items():
             component.value = value
 
-    def _lay_out_actions(self, offer: Offer, visit: gr.State) -> None:
+    def _lay_out_actions(self, service: Service, visit: gr.State) -> None:
         def as_report(state: Visit) -> tuple[str, str]:
-            return "report.html", report(shown_run(state), state.heatmap, offer.card(state.model).layers)
+            layers = service.offer.card(state.model).layers
+            return "report.html", service.aside(partial(report, shown_run(state), state.heatmap, layers))
 
         row = gr.Row(elem_id="take-away")
         self.status = html(elem_id="take-away-status")
@@ -45,7 +47,7 @@ class ResultPanel:
             download("Report (HTML)", as_report, visit, self.status)
             self.open = gr.UploadButton("Open a saved run", size="md", min_width=130, elem_id="open-run")
         self.link = html(elem_id="link", js_on_load=script("link"))
-        get_link.click(partial(_link, offer), visit, self.link, **INSTANT)
+        get_link.click(partial(_link, service.offer), visit, self.link, **INSTANT)
 
     def showing(self, visit: Visit, run: Run | None, stored: str = "") -> Values:
         """`stored` says where a run that is not fresh comes from."""

@@ -1,16 +1,15 @@
 """Runs side by side: pinned ones, a list of prompts, and saved files."""
 
-from pathlib import Path
-
 import gradio as gr
 
 from recirc_core import tables, texts
-from recirc_core.errors import InputError
+from recirc_core.errors import Busy, InputError
 from recirc_core.experiments.jobs import stage
 from recirc_core.ui import views
 from recirc_core.ui.controls import Controls
 from recirc_core.ui.jobs import Jobs, Updates
 from recirc_core.ui.result_panel import ResultPanel, shown_run
+from recirc_core.ui.uploads import uploaded
 from recirc_core.ui.visit import Visit
 from recirc_core.ui.widgets import INSTANT, Values, download, html
 
@@ -58,8 +57,8 @@ class RunsTab:
         visit, card, template = values[self.jobs.visit], self.controls.card(values), self.controls.request(values)
         prompts = _lines(values[self.prompts] or "")
         if values[self.file]:
-            path = Path(values[self.file])
-            documents = texts.from_files([path]).documents
+            path = uploaded(values[self.file])
+            documents = self.jobs.service.aside(lambda: texts.from_files([path])).documents
             prompts += _lines(documents[0]) if path.suffix.lower() in texts.PROSE else documents
         if not prompts:
             raise InputError("The list is empty. Write one prompt on each line.")
@@ -72,6 +71,9 @@ class RunsTab:
                 label, done = f"Prompt {number + 1} of {len(prompts)}", number / len(prompts)
                 job = stage(self.jobs.service.compare(card.name, request, in_bulk=True), label, done, done)
                 visit.pinned.append((yield from self.jobs.follow(values, job)))
+            except Busy as error:
+                problems.append(f"The list stopped at prompt {number + 1}. {error}")
+                break
             except InputError as error:
                 problems.append(f"Prompt {number + 1} was left out. {error}")
             yield {self.table: views.render("result.table", visit.pinned)}

@@ -45,7 +45,7 @@ class SearchTab:
             with gr.Column():
                 html(views.render("page.about_curve"))
                 self.curve_button = gr.Button("Draw the strength curve", elem_id="draw-curve")
-                self.curve_status = html(elem_id="curve-status")
+                self.curve_status = html()
                 self.curve = chart(elem_id="curve")
         self.outputs = [self.verdict, self.use_button, self.curve_status, self.curve]
 

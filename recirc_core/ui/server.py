@@ -18,13 +18,14 @@ from recirc_core.serving import owner
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
 from recirc_core.serving.worker import Worker
+from recirc_core.ui.housekeeping import keep_house
 from recirc_core.ui.jobs import JOBS_AT_ONCE
 from recirc_core.ui.page import Page
 from recirc_core.ui.uploads import BoundedUploads
 from recirc_core.ui.widgets import PLOTLY_ROUTE, script
 
-# Gradio would hand an upload to anyone who has its address. The page never needs one back.
-FILE_ROUTES = ("/gradio_api/file={rest:path}", "/gradio_api/file/{rest:path}")
+# Gradio would hand an upload to anyone who has its address, and write files for features that the page lacks.
+FILE_ROUTES = ("file={rest:path}", "file/{rest:path}", "deep_link", "process_recording")
 
 # The visitor's own fonts, since Gradio's default ones come from another host.
 THEME = gr.themes.Base(
@@ -57,6 +58,7 @@ def launch(models: Sequence[str], port: int | None) -> None:
         # Gradio looks at its empty queue a thousand times a second, and each look stalls the worker's threads.
         blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.025, 1
         service.start()
+        keep_house(blocks)
         blocks.launch(
             server_port=port,
             theme=THEME,
@@ -64,7 +66,10 @@ def launch(models: Sequence[str], port: int | None) -> None:
             head=f"<script>{script('page')}</script>",
             favicon_path=bundled("assets") / "icon.svg",
             app_kwargs={
-                "routes": [Route(f"/{PLOTLY_ROUTE}", _plotly), *(Route(path, _refuse) for path in FILE_ROUTES)],
+                "routes": [
+                    Route(f"/{PLOTLY_ROUTE}", _plotly),
+                    *(Route(f"/gradio_api/{path}", _refuse, methods=["GET", "POST"]) for path in FILE_ROUTES),
+                ],
                 "middleware": [Middleware(BoundedUploads, kept=blocks.upload_file_set)],
             },
             auth=logins or None,

@@ -16,7 +16,7 @@ from recirc_core.models.trained import TrainedMixer
 from recirc_core.settings import Prefill, Recirculation
 from recirc_core.studies import findings
 from recirc_core.studies.corpora import over_corpora
-from recirc_core.studies.evaluation import Benchmark, evaluate, import_harness
+from recirc_core.studies.evaluation import Benchmark, evaluate
 from recirc_core.studies.games import TaskName
 from recirc_core.studies.influence import one_token, token_study
 from recirc_core.studies.looping import looping_control
@@ -89,7 +89,6 @@ def _map_of_task(name: TaskName, limit: int, chosen: Choices) -> Experiment[Any]
 
 
 def _benchmark(benchmark: Benchmark, file: str, chosen: Choices) -> Experiment[Any]:
-    import_harness()  # here, where its seconds hold up no other visitor
     rows = texts.json_lines(bundled("assets") / "tasks" / file)
     benchmark = replace(benchmark, rows=rows, bos=None if chosen.bos else False, title=f"bundled {file[:-6]}")
     return partial(evaluate, benchmark=benchmark, setting=chosen.setting, prefill=chosen.prefill)

@@ -19,18 +19,18 @@ class StudiesTab:
         self.jobs, self.controls, self.own = jobs, controls, own
         self.current_setting, first = html(), next(iter(STUDIES))
         self.study = gr.Radio(list(STUDIES), value=first, label="Experiment", elem_id="study")
-        about = html(render("study.about", STUDIES[first]), elem_id="study-about")
+        about = html(render("study.about", STUDIES[first]))
         with gr.Row(visible=False) as text_row:
             self.text = own.chooser()
         with gr.Row():
             start = gr.Button("Run this experiment", variant="primary", scale=3, elem_id="run-study")
             jobs.stop_button()
-        self.status = html(elem_id="study-status")
+        self.status = html()
         self.tokens = html(elem_id="study-tokens", js_on_load=script("tokens"))
         self.findings = html(elem_id="study-findings")
         with gr.Row():
             self.charts = [chart(elem_id=f"study-chart-{number}") for number in (1, 2)]
-        self.flipped = html(elem_id="study-flipped")
+        self.flipped = html()
         self.outputs = [self.tokens, self.findings, *self.charts, self.flipped]
 
         def introduce(name: str) -> Values:

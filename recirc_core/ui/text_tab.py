@@ -1,13 +1,10 @@
 """The tab on which a visitor gives their own text, and scores it."""
 
-from functools import partial
-
 import gradio as gr
 
 from recirc_core import tables
 from recirc_core.errors import InputError
-from recirc_core.experiments.score import score
-from recirc_core.experiments.windows import DEFAULT_WINDOW, Excerpt, on_excerpt
+from recirc_core.experiments.windows import DEFAULT_WINDOW, Excerpt
 from recirc_core.ui.controls import Controls
 from recirc_core.ui.jobs import Jobs, Updates
 from recirc_core.ui.own_text import SCORE_BUDGETS, OwnText
@@ -48,12 +45,8 @@ class TextTab:
         controls, visit = self.controls, values[self.jobs.visit]
         setting, corpus = controls.setting(values), self.own.corpus(values)
         excerpt = Excerpt(corpus, values[self.budget], bos=values[controls.bos])
-        experiment = partial(
-            on_excerpt, experiment=score, excerpt=excerpt, setting=setting, prefill=values[controls.prefill]
-        )
-        visit.score = yield from self.jobs.follow(
-            values, self.jobs.service.run(values[controls.model], experiment, "medium")
-        )
+        job = self.jobs.service.score(values[controls.model], excerpt, setting, values[controls.prefill])
+        visit.score = yield from self.jobs.follow(values, job)
         yield {self.status: ""} | self.panel.showing(visit.score)
 
 

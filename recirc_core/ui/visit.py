@@ -35,6 +35,8 @@ class Visit:
     # Once visitors have results of their own, the stored ones no longer replace them.
     owns_run: bool = False
     owns_heatmap: bool = False
+    opened: bool = False  # not if the server has restarted under an open page
+    long_jobs: list[object] = field(default_factory=list)
     tickets: dict[gr.HTML, Ticket] = field(default_factory=dict)
 
     def stop(self) -> None:

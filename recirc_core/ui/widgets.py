@@ -48,7 +48,7 @@ def drawing(figure: go.Figure | None) -> str:
 
 
 def download(label: str, make: Callable[[Any], tuple[str, str | bytes]], visit: gr.State, status: gr.HTML) -> None:
-    """A button that saves a file name and its content from within the browser, so that the server keeps no copy."""
+    """A button that saves a file name and its content from within the browser, so that the server writes no file."""
     payload = gr.JSON(visible=False)
 
     def prepare(state: Any) -> Values:
