@@ -84,6 +84,7 @@ def test_a_comparison_is_one_call_sized_to_it(running, spaces, model, checkpoint
         finish(running.compare(checkpoint(), Request(prompt="🦀" * 600, setting=SETTING)))
     short, long = spaces.requested
     assert short < long
+    assert len(spaces.idle) == 1
 
 
 def test_long_jobs_go_in_slices_that_keep_their_results(running, spaces, lab, checkpoint, tmp_path, monkeypatch):

@@ -97,23 +97,24 @@ class ZeroGpu:
             yield Progress("Waiting for a GPU")
             call = _Call(name, experiment, store.entries | computed, None if seconds else length)
             seen: list[tuple[float, float]] = []
-            kept = False
+            kept, report = False, _Report({})
+            # Read to its end, since closing early would tell the worker to stop, and it may be another's by then.
             with closing(self._reports(call, math.ceil((seconds or length) + self._spare_seconds()))) as reports:
                 for report in reports:
                     for key, packed in report.entries.items():
                         self._store.write(key, packed)
                     kept |= bool(report.entries.keys() - computed.keys())
                     computed |= report.entries
-                    if report.problem:
-                        raise InputError(report.problem)
-                    if report.results:
-                        result: Result = report.results[0]
-                        return result
                     if progress := report.progress:
                         if isinstance(progress.so_far, LossCurve) and len(progress.so_far.trained) > steps:
                             kept, steps = True, len(progress.so_far.trained)
                         seen.append((time.monotonic(), progress.fraction or 0))
                         yield progress
+            if report.problem:
+                raise InputError(report.problem)
+            if report.results:
+                result: Result = report.results[0]
+                return result
             if not kept and length >= LONGEST_SLICE_SECONDS:
                 raise InputError("A whole slice of GPU time gave nothing that could be kept. Try a smaller job.")
             length = _next_slice(seen) if kept else LONGEST_SLICE_SECONDS

@@ -37,10 +37,7 @@ def GPU(duration):
                 while message := connection.recv():
                     yield message[0]
             except GeneratorExit:
-                if connection.poll(0.5) and not connection.recv():  # It had just ended.
-                    idle.append((worker, connection))
-                else:
-                    worker.kill()
+                worker.kill()
                 raise
             idle.append((worker, connection))
 
