@@ -1,11 +1,13 @@
 """A bounded load test. It starts its own server on loopback: `python -m tests.load MODEL OTHER_MODEL`."""
 
 import json
+import re
 import statistics
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -13,9 +15,10 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser.helpers import box, chromium_path, open_tab, point, running_app
+from tests.browser.helpers import chromium_path, open_tab, point, running_app
 
-VISITORS, REQUESTS, SWITCHES = 20, 200, 10
+VISITORS, REQUESTS, SWITCHES, REPEATS = 20, 200, 10, 3
+SWEEP = ("Compare", "measure", "map-status")
 
 
 def connect(address):
@@ -78,27 +81,44 @@ def crowd(address, models, page):
     return report | {"median click, s": statistics.median(clicks), "slowest click, s": max(clicks)}
 
 
+def comparisons(client, model, first, repeats=REPEATS):
+    """Medians over comparisons of 32 tokens."""
+    seconds, speeds = [], []
+    for number in range(first, first + repeats):
+        started = time.perf_counter()
+        run = client.predict(**request_of(number, [model], 32) | {"temperature": 0}, api_name="/compare")
+        seconds.append(time.perf_counter() - started)
+        speeds.append(run["answers"]["plain"]["timing"]["tokens_per_second"])
+    return {"seconds": statistics.median(seconds), "tokens/s": statistics.median(speeds)}
+
+
+@contextmanager
+def long_job(page, tab, button, status):
+    open_tab(page, tab)
+    page.locator(f"#{button}").click()
+    expect(page.locator(f"#{status}")).to_contain_text(re.compile(r"\d of \d"))
+    yield
+    expect(page.locator(f"#{status} progress")).to_be_visible()
+    page.get_by_role("button", name="Stop").filter(visible=True).click()
+    expect(page.locator(f"#{status} progress")).to_have_count(0)
+
+
 def beside_long_jobs(address, models, page):
     client = connect(address)
+    report = {"alone": comparisons(client, models[0], 100)}
+    with long_job(page, *SWEEP):
+        report["beside a sweep"] = comparisons(client, models[0], 110)
+    with long_job(page, "Train a mixer", "train", "train-status"):
+        report["beside training"] = comparisons(client, models[0], 120)
+    return report
 
-    def comparison(number):
-        started = time.perf_counter()
-        run = client.predict(**request_of(number, models[:1], 32) | {"temperature": 0}, api_name="/compare")
-        return {
-            "seconds": time.perf_counter() - started,
-            "tokens/s": run["answers"]["plain"]["timing"]["tokens_per_second"],
-        }
 
-    report = {"alone": comparison(100)}
-    for number, (tab, button, status) in enumerate(
-        (("Compare", "measure", "map-status"), ("Train a mixer", "train", "train-status")), 101
-    ):
-        open_tab(page, tab)
-        page.locator(f"#{button}").click()
-        expect(page.locator(f"#{status}")).to_contain_text("of")
-        report[f"beside {button}"] = comparison(number)
-        page.get_by_role("button", name="Stop").filter(visible=True).click()
-        expect(page.locator(f"#{status} progress")).to_have_count(0)
+def taking_the_room(address, models, page):
+    """The memory holds one model, and a sweep has it."""
+    with long_job(page, *SWEEP):
+        report = comparisons(connect(address), models[1], 130, repeats=1)
+        expect(page.locator("#map-status")).to_contain_text("Paused")
+        expect(page.locator("#map-status")).to_contain_text("Measured")
     return report
 
 
@@ -113,20 +133,28 @@ def memory(address, models):
     return sizes
 
 
+@contextmanager
+def page_at(playwright, address):
+    with playwright.chromium.launch(executable_path=chromium_path()) as browser:
+        page = browser.new_context().new_page()
+        page.goto(address)
+        expect(page.locator("#measure")).to_contain_text("at strength")
+        yield page
+
+
 def main(models):
     expect.set_options(timeout=120_000)
     environment = {"RECIRC_MODELS": ",".join(models), "RECIRC_IDLE_WORK": "off"}
-    with tempfile.TemporaryDirectory() as home:
-        with running_app(Path(home), **environment) as address, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
+        with running_app(Path(home), **environment) as address, page_at(playwright, address) as page:
             for number in range(len(models)):
                 connect(address).predict(**request_of(200 + number, models), api_name="/compare")
-            page = playwright.chromium.launch(executable_path=chromium_path()).new_context().new_page()
-            page.goto(address)
-            expect(box(page, "source")).to_be_visible()
             print(json.dumps({"crowd": crowd(address, models, page)}), flush=True)
             print(json.dumps({"a comparison": beside_long_jobs(address, models, page)}), flush=True)
         with running_app(Path(home), RECIRC_MEMORY_GIB="0.0001", **environment) as address:
-            print(json.dumps({"memory": memory(address, models)}))
+            print(json.dumps({"memory": memory(address, models)}), flush=True)
+            with page_at(playwright, address) as page:
+                print(json.dumps({"beside a sweep on another model": taking_the_room(address, models, page)}))
 
 
 if __name__ == "__main__":

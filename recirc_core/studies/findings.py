@@ -51,7 +51,8 @@ def of_corpora(result: Corpora) -> Findings:
     longest = max(row.text.window for row in result.rows)
     overlaps = [wording.overlap(row.overlap, row.text.name) for row in result.rows]
     return Findings(
-        f"With BOS, recirculation helped beyond noise on {gains} of {len(result.rows)} texts and did harm on {harms}.",
+        f"With BOS, recirculation helped beyond noise on {gains} of {wording.count(len(result.rows), 'text')} "
+        f"and did harm on {harms}.",
         {"Change in perplexity, with 95% intervals. Below zero is better.": table},
         f"{_conditions(result)} Windows have up to {longest:,} tokens. LongPPL counts only the tokens that the plain "
         f"model predicts far better from a whole window than from the last {result.short_context} or so.",
