@@ -224,6 +224,24 @@ class TestCompare:
         assert slow.answers.recirculated.timing.prefill_seconds == 2 * quick.answers.recirculated.timing.prefill_seconds
         assert quick.exact_prefill_seconds == quick.answers.recirculated.timing.prefill_seconds
 
+    def test_neither_side_always_takes_the_first_step_after_a_pause(self, lab):
+        log, stream = [], lab.model.stream
+
+        def logged(ids, setting, *options):
+            return relay(stream(ids, setting, *options[:-1], frozenset()), lambda event: log.append(setting) or event)
+
+        with mock.patch.object(lab.model, "stream", logged):
+            job = compare(lab, self.REQUEST.model_copy(update={"max_new_tokens": 64}))
+            finish(relay(job, lambda progress: log.append(progress.label)))
+        firsts = [step for pause, step in itertools.pairwise(log) if pause == "Writing" and not isinstance(step, str)]
+        assert firsts.count(None) == pytest.approx(32, abs=10)
+
+    def test_a_few_slow_steps_leave_the_decoding_speed_as_it_is(self, lab):
+        readings = itertools.accumulate(1000 if number % 14 == 13 else 1 for number in itertools.count())
+        with mock.patch("recirc_core.experiments.compare.time", perf_counter=readings.__next__):
+            run = finish(compare(lab, self.REQUEST.model_copy(update={"max_new_tokens": 20})))
+        assert [answer.timing.tokens_per_second for _, answer in run.answers] == [1, 1]
+
     def test_without_bos_the_first_token_is_shown_but_not_scored(self, lab):
         result = finish(compare(lab, self.REQUEST.model_copy(update={"bos": False}))).score
         assert "".join(t.before + t.text for t in result.tokens if t.role == "own") == self.REQUEST.prompt

@@ -1,5 +1,7 @@
 """One prompt on both sides: the answers, their timing, and each token's change in surprise."""
 
+import random
+import statistics
 import time
 
 from recirc_core.errors import InputError
@@ -8,7 +10,7 @@ from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.score import Role, score
 from recirc_core.experiments.windows import Windows
 from recirc_core.models import hardware
-from recirc_core.models.model import Chosen, DecoderReady, Model, Prefilled, Setting
+from recirc_core.models.model import Chosen, Model, Prefilled, Setting
 from recirc_core.models.text import Prompt, TextStream
 from recirc_core.models.trained import runnable
 from recirc_core.records import Answer, Answers, Request, Run, Timing
@@ -45,13 +47,15 @@ def compare(lab: Lab, request: Request) -> Job[Run]:
         return Answers(plain=plain.answer(), recirculated=recirculated.answer())
 
     # Turn by turn, so that a busy moment on the machine slows both sides alike.
+    # The first step after a pause is the slower one, so chance says who takes it.
+    order = random.Random(0)
     reading = Meter("Reading the prompt", 2 * len(prompt.ids) * model.stack.depth)
     while waiting := [side for side in sides if not side.ids]:
-        for side in waiting:
+        for side in order.sample(waiting, len(waiting)):
             yield reading.advance(side.advance())
     while writing := [side for side in sides if not side.finished]:
         yield Progress("Writing", max(len(side.ids) for side in sides) / request.max_new_tokens, answers())
-        for side in writing:
+        for side in order.sample(writing, len(writing)):
             side.advance()
     yield Progress("Writing", 1, answers())
 
@@ -102,24 +106,26 @@ class _Side:
         self.pieces: list[str] = []
         self.rounds: tuple[int, ...] = ()
         self.finished = False
-        self.clock = self.prefill_seconds = self.first_token_seconds = self.decoding_since = 0.0
+        self.clock = self.prefill_seconds = self.first_token_seconds = 0.0
+        self.token_seconds: list[float] = []
 
     def advance(self) -> int:
         """Take one step, and return the prefill work that it finished."""
         started = time.perf_counter()
         event = next(self.events, None)
         hardware.synchronize(self.model.stack.device)
-        if event is not None:
-            self.clock += time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        self.clock += seconds
         match event:
             case int():
                 return event
             case Prefilled(rounds):
                 self.prefill_seconds, self.rounds = self.clock, rounds
-            case DecoderReady():
-                self.decoding_since = self.clock
             case Chosen(token):
-                self.first_token_seconds = self.first_token_seconds or self.clock
+                if self.ids:
+                    self.token_seconds.append(seconds)
+                else:
+                    self.first_token_seconds = self.clock
                 self.ids.append(token)
                 self.pieces.append("" if token in self.model.stop_ids else self.text.add(token))
             case None:
@@ -129,11 +135,11 @@ class _Side:
         return 0
 
     def answer(self) -> Answer:
-        decoded = len(self.ids) - 1
         timing = Timing(
             prefill_seconds=self.prefill_seconds,
             first_token_seconds=self.first_token_seconds,
-            tokens_per_second=decoded / (self.clock - self.decoding_since) if decoded else None,
+            # The median, which a page that is being drawn or another visitor's turn leaves as it is.
+            tokens_per_second=1 / statistics.median(self.token_seconds) if self.token_seconds else None,
             rounds=list(self.rounds),
         )
         return Answer(ids=self.ids, pieces=self.pieces, timing=timing if self.finished else None)
