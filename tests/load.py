@@ -19,6 +19,14 @@ from tests.browser.helpers import chromium_path, open_tab, point, running_app
 
 VISITORS, REQUESTS, SWITCHES, REPEATS = 20, 200, 10, 3
 SWEEP = ("Compare", "measure", "map-status")
+# From the press of the mouse until the pair is painted. Timed in the page: this process is busy with its clients.
+STOPWATCH = """source => ({ seconds: new Promise((resolve, reject) => addEventListener("pointerdown", (press) => {
+  const look = () => document.querySelector("#source input").value == source
+    ? setTimeout(() => resolve((performance.now() - press.timeStamp) / 1000))
+    : requestAnimationFrame(look);
+  requestAnimationFrame(look);
+  setTimeout(() => reject(new Error("The click chose no pair.")), 10000);
+}, { once: true, capture: true })) })"""
 
 
 def connect(address):
@@ -38,13 +46,11 @@ def outcome(run):
 
 
 def click_seconds(page):
-    """From the press of the mouse until the page shows the pair."""
     seconds = []
-    for source in (5, 4, 3) * 3:
-        place, started = point(page, "heatmap", 1, source), time.perf_counter()
+    for source in (5, 4, 3) * 5:
+        place, watch = point(page, "heatmap", 1, source), page.evaluate_handle(STOPWATCH, source)
         page.mouse.click(*place)
-        page.wait_for_function(f"document.querySelector('#source input').value == {source}")
-        seconds.append(time.perf_counter() - started)
+        seconds.append(watch.evaluate("watch => watch.seconds"))
         page.wait_for_timeout(500)
     return seconds
 

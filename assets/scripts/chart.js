@@ -37,7 +37,10 @@ async function draw() {
 }
 
 watch("value", draw);
-document.addEventListener("recirc-pair", () => plot.layout?.meta?.marksPair && draw());
+document.addEventListener("recirc-pair", () => {
+  // Only the outline moves. Drawing the tiles again would make a click slow on a busy computer.
+  if (plot.layout?.meta?.marksPair) Plotly.relayout(plot, { shapes: pairOutline(plot.layout) });
+});
 new ResizeObserver(() => plot.offsetWidth !== plot.layout?.width && requestAnimationFrame(draw)).observe(plot);
 new MutationObserver(draw).observe(document.body, { attributeFilter: ["class"] });
 draw();
