@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.express as px
 from playwright.sync_api import Page, expect, sync_playwright
 
-from recirc_core import texts
+from recirc_core.data import texts
 from recirc_core.serving.offer import FALLBACK
 from tests.browser.helpers import box, chromium_path, open_tab, running_app
 

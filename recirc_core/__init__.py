@@ -1,21 +1,35 @@
-"""Recirculation (arXiv:2608.17981) for frozen transformers. The names in `__all__` are the public interface."""
+"""Recirculation (arXiv:2608.17981) for frozen transformers. The names in `__all__` are the public interface.
 
-# ruff: noqa: E402
+torch is imported with the first call, so that a command can hear Ctrl-C before that.
+"""
+
 import os
+from typing import TYPE_CHECKING
 
 from recirc_core.locations import ensure_temporary_folder
+from recirc_core.settings import Recirculation, path_or_name
 
-ensure_temporary_folder()
-
-from recirc_core.models.loading import load
-from recirc_core.models.model import Trained
-from recirc_core.settings import Recirculation
+if TYPE_CHECKING:
+    from recirc_core.models.model import Model, Trained
 
 __all__ = ["Recirculation", "load", "load_mixer"]
 
+ensure_temporary_folder()
 
-def load_mixer(name: str | os.PathLike[str]) -> Trained:
+
+def load(name: str | os.PathLike[str], device: str = "auto", dtype: str = "auto") -> "Model":
+    """Load a model by its Hub name or from a folder.
+
+    `device="auto"` takes CUDA, then Apple's MPS, then the CPU. `dtype="auto"` takes float32 if that leaves room to
+    work in, and bfloat16 otherwise. With `device="auto"`, a model that is too large for one GPU is spread over all.
+    """
+    from recirc_core.models import loading
+
+    return loading.load(path_or_name("model", name), device, dtype)
+
+
+def load_mixer(name: str | os.PathLike[str]) -> "Trained":
     """Load a trained mixer from a folder, a zip file or the Hub. It goes wherever a `Recirculation` does."""
-    from recirc_core.adaptive import storage  # It needs pydantic, which the rest of this interface does without.
+    from recirc_core.adaptive import storage
 
-    return storage.load_mixer(name)
+    return storage.load_mixer(path_or_name("mixer", name))

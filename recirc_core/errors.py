@@ -8,3 +8,7 @@ class ModelUnavailable(InputError):
 
 class Busy(InputError):
     """Nothing is wrong with the request, and it may well work later."""
+
+
+class Paused(Busy):
+    """A job that can go on from where it stopped, once the visitor asks again."""

@@ -4,10 +4,10 @@ import tomllib
 from dataclasses import dataclass
 from functools import cache
 
+from recirc_core.data.texts import passages
 from recirc_core.locations import bundled
 from recirc_core.records import Request
 from recirc_core.settings import Recirculation
-from recirc_core.texts import passages
 
 
 @dataclass(frozen=True)

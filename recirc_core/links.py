@@ -5,10 +5,10 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from pydantic import ValidationError
 
+from recirc_core.data.reader import clean
 from recirc_core.errors import InputError
 from recirc_core.files import first_problem
 from recirc_core.records import MixerCard, Request
-from recirc_core.texts import clean
 
 VERSION = "1"
 

@@ -1,9 +1,9 @@
 """Results as plain data. `Run`, `Preset` and `MixerCard` are also file formats: docs/interface.md describes them."""
 
-from datetime import UTC, datetime
+from dataclasses import fields
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, NonNegativeFloat, NonNegativeInt, Tag
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, NonNegativeFloat, NonNegativeInt, Tag, field_validator
 
 from recirc_core.settings import MAX_SEED, Prefill, Recirculation
 
@@ -23,7 +23,7 @@ class Provenance(Record):
     dtype: str
     device: str
     engine: int
-    date: str = Field(default_factory=lambda: datetime.now(UTC).date().isoformat())
+    date: str
 
 
 class Effect(Record):
@@ -246,6 +246,18 @@ class Run(Record):
     answers: Answers
     exact_prefill_seconds: NonNegativeFloat | None
     score: Score
+
+    @field_validator("request", mode="before")
+    @classmethod
+    def _states_every_option(cls, request: object) -> object:
+        """In a stored run, a default would claim something that nobody knows."""
+        if isinstance(request, dict):
+            missing = [name for name in Request.model_fields if name not in request]
+            if isinstance(setting := request.get("setting"), dict) and _kind_of_setting(setting) == "fixed":
+                missing += [field.name for field in fields(Recirculation) if field.name not in setting]
+            if missing:
+                raise ValueError(f"{missing[0]} is missing")
+        return request
 
     @property
     def parting_token(self) -> Token | None:

@@ -1,8 +1,12 @@
 """A recirculation setting, and the checks on numbers that come from users."""
 
 import math
+import os
+import reprlib
+import sys
 from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Literal, Protocol
 
 from recirc_core.errors import InputError
@@ -17,20 +21,41 @@ MAX_SEED = 2**63 - 1
 
 def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise InputError(f"The {name} must be a whole number, not {value!r}.")
+        raise InputError(f"The {name} must be a whole number, not {_shown(value)}.")
     if int(value) < low or (high is not None and int(value) > high):
         allowed = f"{low} or more" if high is None else f"from {low} to {high:,}"
-        raise InputError(f"The {name} must be {allowed}, not {value}.")
+        raise InputError(f"The {name} must be {allowed}, not {_shown(int(value))}.")
     return int(value)
 
 
 def real_number(name: str, value: object, low: float, high: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"The {name} must be a finite number, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, Real) or not _is_finite(value):
+        raise InputError(f"The {name} must be a finite number, not {_shown(value)}.")
     if not low <= float(value) <= high:
         allowed = f"{low} or more" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"The {name} must be {allowed}, not {value}.")
     return float(value)
+
+
+def path_or_name(what: str, value: object) -> str:
+    try:
+        name = os.fsdecode(value)  # type: ignore[arg-type]
+        Path(name).exists()
+    except (OSError, TypeError) as error:
+        cause = f" ({error.strerror})" if isinstance(error, OSError) else ""
+        raise InputError(f"The {what} must be a path or a Hugging Face name, not {_shown(value)}{cause}.") from None
+    return name
+
+
+def _is_finite(value: Real) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:
+        return False
+
+
+def _shown(value: object) -> str:
+    return "one so large" if isinstance(value, int) and abs(value) > sys.float_info.max else reprlib.repr(value)
 
 
 @dataclass(frozen=True)
@@ -55,7 +80,7 @@ class Recirculation:
             "source": whole_number("source layer", self.source, 0),
             "destination": whole_number("destination layer", self.destination, 0),
             "alpha": real_number("strength (alpha)", self.alpha, 0, 1),
-            "beta": self.beta if self.beta == "convex" else real_number("beta", self.beta, 0, MAX_BETA),
+            "beta": self.beta if isinstance(self.beta, str) else real_number("beta", self.beta, 0, MAX_BETA),
             "ramp": whole_number("ramp", self.ramp, 0, MAX_RAMP),
         }
         for name, value in checked.items():

@@ -5,21 +5,25 @@ import sys
 from functools import cache
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import settings
 
-from recirc_core import load, texts
+from recirc_core import load
 from recirc_core.adaptive.learner import Economy
 from recirc_core.adaptive.lessons import prepare_lessons
 from recirc_core.adaptive.material import Material
 from recirc_core.adaptive.training import Design, Training, recipe_for
 from recirc_core.cli import main
+from recirc_core.data import texts
 from recirc_core.engine.steps import finish
 from recirc_core.experiments.lab import Lab
+from recirc_core.models.hub import commit_of
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
 from recirc_core.store import Store
 from tests import tiny
 from tests.browser.helpers import free_port
+from tests.hub import serving_models
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -85,6 +89,18 @@ def recirc(checkpoint, capsys):
         return json.loads(output) if "--json" in arguments else output
 
     return run
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with serving_models() as server:
+        monkeypatch.setattr(constants, "ENDPOINT", server.address)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.address + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        yield server
+    commit_of.cache_clear()
 
 
 @pytest.fixture

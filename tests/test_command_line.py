@@ -1,14 +1,20 @@
+import errno
 import json
 import math
+import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pandas as pd
 import pytest
 
-from recirc_core import Recirculation, texts
+from recirc_core import Recirculation
+from recirc_core.cli import main
+from recirc_core.data import texts
 from recirc_core.records import Run
 from recirc_core.serving.offer import card_for
+from tests.browser.helpers import APP
 
 PAIR = ["--source", "4", "--destination", "1", "--alpha", "0.2"]
 TEXT = texts.passages("tuning").documents[0]
@@ -64,6 +70,10 @@ def test_tune_prepares_a_model_with_one_command(recirc, text, checkpoint):
         (["score", "--source", 9, "--destination", 1], "out of range"),
         (["score", "--alpha", "nan"], "finite"),
         (["score", "--max-tokens", 0], "token budget"),
+        (["tune", "--max-tokens", 32], "budget of 32 tokens is too small"),
+        (["tokens", "--max-tokens", 20], "--max-tokens or --window is too small"),
+        (["score", "--csv", "/dev/null"], "not an ordinary file"),
+        (["score", "--csv", "/dev/null/out.csv"], "can't be written"),
         (["sweep", "--beta", "flat"], "convex"),
         (["compare", " "], "prompt is empty"),
         (["compare", "Hi", "--temperature", "nan"], "temperature"),
@@ -74,6 +84,44 @@ def test_tune_prepares_a_model_with_one_command(recirc, text, checkpoint):
 def test_bad_input_exits_with_its_cause(recirc, arguments, cause):
     with pytest.raises(SystemExit, match=cause):
         recirc(*arguments)
+
+
+@pytest.mark.parametrize("command", ["score", "sweep"])
+def test_no_command_overwrites_an_input(recirc, text, checkpoint, tmp_path, command):
+    (tmp_path / "link.csv").symlink_to(text)
+    for output in (text, tmp_path / "link.csv", f"{checkpoint()}/config.json"):
+        with pytest.raises(SystemExit, match="would be overwritten"):
+            recirc(command, text, "--csv", output)
+    assert text.read_text(encoding="utf-8") == TEXT
+
+
+def test_training_does_not_write_its_curve_over_its_text(recirc, text, tmp_path):
+    with pytest.raises(SystemExit, match=r"losses\.csv is one of this command's inputs"):
+        recirc("train", text, "--also", shutil.copy(text, tmp_path / "losses.csv"), "--out", tmp_path)
+
+
+@pytest.mark.parametrize("output", ["closed", "broken"])
+@pytest.mark.parametrize("command", ["score", "sweep"])
+def test_the_table_is_saved_though_nothing_can_be_printed(checkpoint, tmp_path, monkeypatch, command, output):
+    broken = mock.Mock(**{"write.side_effect": BrokenPipeError(errno.EPIPE, "Broken pipe")})
+    monkeypatch.setattr(sys, "stdout", broken if output == "broken" else None)
+    monkeypatch.setattr(sys, "stderr", sys.stderr)  # The command replaces it after a broken pipe.
+    with pytest.raises(SystemExit):
+        main([command, "--model", checkpoint(), "--max-tokens", "16", "--csv", str(tmp_path / "out.csv")])
+    assert len(pd.read_csv(tmp_path / "out.csv")) == 15
+
+
+INTERRUPTED = """
+import os, runpy, signal, sys
+sys.addaudithook(lambda event, about: event == "import" and about[0] == "torch" and signal.raise_signal(signal.SIGINT))
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("entry", ["recirc_core.cli", "recirc_core.bench", "app"])
+def test_ctrl_c_during_the_imports_exits_quietly(entry):
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED, entry], cwd=APP.parent, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")
 
 
 def test_the_benchmark_needs_none_of_the_pages_packages(checkpoint):

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from recirc_core import Recirculation, load, texts, wording
+from recirc_core import Recirculation, load, wording
+from recirc_core.data import texts
+from recirc_core.data.texts import Corpus
 from recirc_core.engine.steps import finish, relay
 from recirc_core.experiments import losses
 from recirc_core.experiments.compare import compare
@@ -18,7 +20,6 @@ from recirc_core.experiments.windows import cut
 from recirc_core.models.many import batches, every_pair
 from recirc_core.records import Request
 from recirc_core.store import Store
-from recirc_core.texts import Corpus
 from tests import definition, tiny
 
 SETTING, CORPUS = Recirculation(4, 1, 0.2), texts.passages("tuning")

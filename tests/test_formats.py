@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from functools import reduce
 from pathlib import Path
 
 import pandas as pd
@@ -66,6 +67,17 @@ def test_a_bad_link_names_its_cause(link, cause):
 def test_a_bad_run_names_its_cause(tmp_path, change, cause):
     (tmp_path / "run.json").write_text(json.dumps(json.loads((SAMPLES / "run-v1.json").read_bytes()) | change))
     with pytest.raises(ValueError, match=cause):
+        read_record(tmp_path / "run.json", Run)
+
+
+@pytest.mark.parametrize(
+    "place", ["score.provenance.date", "request.max_new_tokens", "request.seed", "request.setting.beta"]
+)
+def test_nothing_is_made_up_for_what_a_run_lacks(tmp_path, place):
+    run, (*parents, name) = json.loads((SAMPLES / "run-v1.json").read_bytes()), place.split(".")
+    del reduce(dict.get, parents, run)[name]
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    with pytest.raises(ValueError, match=f"damaged: .*{name}"):
         read_record(tmp_path / "run.json", Run)
 
 

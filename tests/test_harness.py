@@ -8,7 +8,9 @@ import pytest
 from lm_eval.evaluator import evaluate as run_harness
 from lm_eval.models.huggingface import HFLM
 
-from recirc_core import Recirculation, texts
+from recirc_core import Recirculation
+from recirc_core.data.items import items_of
+from recirc_core.data.reader import read_file
 from recirc_core.engine.steps import finish
 from recirc_core.locations import bundled
 from recirc_core.studies.evaluation import Benchmark, evaluate, harness_samples
@@ -30,7 +32,7 @@ def both_logs(lab, tasks, **options):
     return ours, theirs[-len(ours) :]
 
 
-@pytest.mark.parametrize("rows", [texts.json_lines(QUESTIONS), GAPS], ids=["questions", "gaps"])
+@pytest.mark.parametrize("rows", [items_of(read_file(QUESTIONS)), GAPS], ids=["questions", "gaps"])
 def test_likelihoods_are_those_of_the_hf_model(lab, rows):
     for ours, theirs in zip(*both_logs(lab, multiple_choice("own", rows)), strict=True):
         assert [chance for chance, _ in ours["filtered_resps"]] == pytest.approx(
@@ -40,7 +42,7 @@ def test_likelihoods_are_those_of_the_hf_model(lab, rows):
 
 
 def test_generations_are_those_of_the_hf_model(lab):
-    tasks = named_task("gsm8k_cot_zeroshot", texts.json_lines(SUMS)[:4], False)
+    tasks = named_task("gsm8k_cot_zeroshot", items_of(read_file(SUMS))[:4], False)
     tasks["tasks"]["gsm8k_cot_zeroshot"].set_config(
         "generation_kwargs", {"max_gen_toks": 24, "until": ["e"]}, update=True
     )
@@ -51,7 +53,9 @@ def test_generations_are_those_of_the_hf_model(lab):
 
 def test_the_command_pairs_the_two_sides_and_flipped_items_can_be_read(recirc, tmp_path):
     # Choices of one token, since a random model always takes the shortest.
-    rows = [row | {"question": f"<b>{row['question']}", "choices": list("aeio")} for row in texts.json_lines(QUESTIONS)]
+    rows = [
+        row | {"question": f"<b>{row['question']}", "choices": list("aeio")} for row in items_of(read_file(QUESTIONS))
+    ]
     (tmp_path / "letters.jsonl").write_text("\n".join(map(json.dumps, rows)))
     setting = ["--source", 5, "--destination", 0, "--alpha", 1, "--beta", 0]
     result = recirc("eval", "--data", tmp_path / "letters.jsonl", *setting, "--json")

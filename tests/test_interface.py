@@ -4,6 +4,7 @@ import dataclasses
 import math
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -30,6 +31,9 @@ def test_the_public_names():
         ({"source": 4.5}, "source layer must be a whole number"),
         ({"source": True}, "source layer must be a whole number"),
         ({"alpha": math.nan}, "finite"),
+        ({"alpha": 10**400}, "finite"),
+        ({"ramp": 10**5000}, "ramp must be from 0"),
+        ({"beta": np.ones(2)}, "beta must be a finite"),
         ({"alpha": 1.5}, "from 0 to 1"),
         ({"alpha": "0.1"}, "alpha"),
         ({"beta": "concave"}, "convex"),
@@ -46,6 +50,8 @@ def test_a_bad_setting_names_its_cause(change, cause):
     ("change", "cause"),
     [
         ({"ids": []}, "empty"),
+        ({"ids": torch.tensor(5)}, "list of token ids"),
+        ({"ids": np.array(5)}, "list of token ids"),
         ({"ids": "some text"}, "list of token ids"),
         ({"ids": [tiny.VOCABULARY]}, "token id must be from 0 to 399"),
         ({"ids": [[5, 6]]}, "token id must be a whole number"),
@@ -67,6 +73,13 @@ def test_bad_input_names_its_cause(model, call, change, cause):
 def test_bad_sampling_options_are_refused(model, change):
     with pytest.raises(ValueError, match="must be"):
         model.generate(IDS, None, **change)
+
+
+@pytest.mark.parametrize("name", [None, 5, ["a"], "a" * 5000], ids=range(4))
+@pytest.mark.parametrize("call", [recirc_core.load, recirc_core.load_mixer])
+def test_a_name_must_be_a_name(call, name):
+    with pytest.raises(ValueError, match="must be a path or a Hugging Face name"):
+        call(name)
 
 
 def test_the_smallest_inputs(model):

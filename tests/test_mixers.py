@@ -84,16 +84,13 @@ def test_a_saved_run_describes_its_mixer_but_cannot_run_without_it(lab, mixer):
         finish(compare(lab, opened.request))
 
 
-def test_it_loads_from_a_folder_a_zip_and_the_hub(model, mixer, tmp_path, monkeypatch):
+def test_it_loads_from_a_folder_and_a_zip(model, mixer, tmp_path):
     storage.save_mixer(mixer, tmp_path / "saved")
     (tmp_path / "mixer.zip").write_bytes(storage.zipped(mixer))
-    monkeypatch.setattr(storage, "hf_hub_download", lambda name, file: {"a/b": tmp_path / "saved"}[name] / file)
-    for name in (tmp_path / "saved", tmp_path / "saved" / "mixer.json", tmp_path / "mixer.zip", "a/b"):
+    for name in (tmp_path / "saved", tmp_path / "saved" / "mixer.json", tmp_path / "mixer.zip"):
         loaded = load_mixer(name)
         assert (loaded.model_dump(), loaded.curve, loaded.seen) == (mixer.model_dump(), mixer.curve, mixer.seen)
         assert model.token_losses(IDS, loaded).equal(model.token_losses(IDS, mixer))
-    with pytest.raises(ValueError, match="'c/d' is not available"):
-        load_mixer("c/d")
 
 
 def test_its_base_model_is_known_by_its_weights(checkpoint, mixer, tmp_path):

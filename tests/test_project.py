@@ -7,15 +7,17 @@ import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
 from huggingface_hub import RepoCard
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from recirc_core.serving.space_files import HARNESS
+from recirc_core.serving.space_files import gather
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "recirc_core"
 LEVELS = {
+    "data": -1,
     "engine": 0,
     "models": 1,
     "experiments": 2,
@@ -46,9 +48,8 @@ def test_imports_run_one_way():
     assert {module.split(".")[0] for module in graph if "." in module} == LEVELS.keys()
     crossings = {(module.split(".")[0], other.split(".")[0]) for module in graph for other in graph[module]}
     assert ("ui", "serving") in crossings
-    assert {
-        (part, other) for part, other in crossings if other != part and LEVELS.get(other, -2) >= LEVELS.get(part, -1)
-    } == set()
+    levels = {(part, other): (LEVELS.get(part, -0.5), LEVELS.get(other, -2)) for part, other in crossings}
+    assert {(part, other) for (part, other), (own, its) in levels.items() if other != part and its >= own} == set()
 
 
 def test_the_python_interface_needs_none_of_the_pages_packages(checkpoint):
@@ -59,20 +60,35 @@ def test_the_python_interface_needs_none_of_the_pages_packages(checkpoint):
 
 
 def test_the_pins_the_ranges_and_the_spaces_front_matter_agree():
-    pins = dict(line.partition("==")[::2] for line in (ROOT / "requirements.txt").read_text().split())
+    lines = (ROOT / "requirements.txt").read_text().splitlines()
+    pins = dict(line.partition("==")[::2] for line in lines if line and not line.startswith("#"))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    ranges = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
-    assert pins.pop("spaces") == ""  # A Space installs its own version.
+    needed = project["dependencies"] + project["optional-dependencies"]["eval"]
+    ranges = {each.name: each.specifier for each in map(Requirement, needed)}
+    assert pins.pop("spaces") == ""
     assert pins.keys() == ranges.keys()
     assert all(version in ranges[name] for name, version in pins.items())
-    (harness,), (name, version) = map(Requirement, project["optional-dependencies"]["eval"]), HARNESS.split("==")
-    assert (harness.name, version in harness.specifier) == (name, True)
 
     space = RepoCard.load(ROOT / "README.md").data
-    assert (space.sdk, space.sdk_version) == ("gradio", pins["gradio"])
+    assert (space.sdk, space.sdk_version, space.license) == ("gradio", pins["gradio"], project["license"].lower())
     assert space.python_version in SpecifierSet(project["requires-python"])
     assert (ROOT / space.app_file).is_file()
     assert len(space.short_description) <= 60
+
+
+@pytest.mark.parametrize("way", ["pushed", "deployed"])
+def test_the_line_of_a_spaces_builder_resolves(tmp_path, way):
+    """With uv, since pip resolves only for the Python that it runs on."""
+    folder = ROOT if way == "pushed" else tmp_path
+    gather(tmp_path, [], [])
+    space = RepoCard.load(folder / "README.md").data
+    added = f"torch<=2.13.0 gradio[oauth,mcp]=={space.sdk_version} uvicorn websockets spaces".replace(" ", "\n")
+    target = ["--python-version", space.python_version, "--python-platform", "x86_64-manylinux_2_28"]
+    command = [sys.executable, "-m", "uv", "pip", "compile", "--no-python-downloads", *target, "requirements.txt", "-"]
+    done = subprocess.run(command, input=added, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "\nlm-eval==" in done.stdout  # Two of the page's experiments need it.
+    assert "\nmcp==" in done.stdout
 
 
 INSTALLED = """

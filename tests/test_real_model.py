@@ -4,7 +4,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from recirc_core import Recirculation, load, texts
+from recirc_core import Recirculation, load
+from recirc_core.data import texts
 from recirc_core.serving.mixers import owners_mixers
 from recirc_core.serving.offer import FALLBACK
 from tests import definition

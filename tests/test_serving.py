@@ -7,13 +7,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
-from huggingface_hub import constants
 
-from recirc_core import Recirculation, texts
+from recirc_core import Recirculation
+from recirc_core.data import texts
 from recirc_core.engine.steps import finish
 from recirc_core.errors import Busy
 from recirc_core.experiments.jobs import Progress
@@ -46,22 +45,9 @@ def model_of(lab):
 
 
 @pytest.fixture
-def gated_hub(monkeypatch, tmp_path, checkpoint):
-    class Gate(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(401)
-            self.send_header("X-Error-Code", "GatedRepo")
-            self.end_headers()
-
-    hub = HTTPServer(("127.0.0.1", 0), Gate)
-    threading.Thread(target=hub.serve_forever, daemon=True).start()
-    template = f"http://127.0.0.1:{hub.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+def gated_hub(hub, monkeypatch, checkpoint):
+    hub.refusal = 401, {"X-Error-Code": "GatedRepo"}
     monkeypatch.setattr(offer, "FALLBACK", checkpoint())
-    yield
-    hub.shutdown()
-    hub.server_close()
 
 
 @pytest.mark.usefixtures("gated_hub")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from recirc_core import Recirculation, texts
+from recirc_core import Recirculation
+from recirc_core.data import texts
 from recirc_core.engine.steps import finish
 from recirc_core.experiments.windows import Windows, cut
 from recirc_core.studies import asking, corpora
@@ -89,6 +90,14 @@ def test_corpora_come_from_files_and_data_sets(recirc, tmp_path):
     assert rows[0]["with_bos"] == rows[1]["with_bos"] != rows[0]["without_bos"]
     with pytest.raises(ValueError, match="Name the text column"):
         from_hub(f"{tmp_path}/set", 3)
+
+
+def test_a_data_set_that_cannot_load_says_how_to_get_it(tmp_path):
+    with pytest.raises(ValueError, match=r"Ask for it at https://\S+, unpack test\.jsonl\.gz"):
+        from_hub("Newsroom", 3)
+    (tmp_path / f"{tmp_path.name}.py").touch()
+    with pytest.raises(ValueError, match="Name a copy in Parquet"):
+        from_hub(str(tmp_path), 3)
 
 
 def test_the_instruction_game_has_800_balanced_trials():

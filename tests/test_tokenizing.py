@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from recirc_core.models.checkpoints import has_chat_template
+from recirc_core.models.checkpoints import fetch, has_chat_template
+from recirc_core.models.text import TextCodec
 from tests import tiny
 
 
@@ -45,3 +48,11 @@ def test_pieces_keep_characters_whole(model, text):
 def test_chatting_is_known_before_loading(checkpoint):
     assert has_chat_template(checkpoint(chats=True))
     assert not has_chat_template(checkpoint())
+
+
+def test_thinking_is_switched_off(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint(chats=True), tmp_path / "thinker")
+    switch = "{% if enable_thinking is defined and enable_thinking is false %}<think></think>{% endif %}"
+    (folder / "chat_template.jinja").write_text(tiny.GEMMA_TEMPLATE + switch)
+    codec = TextCodec(fetch(str(folder)))
+    assert codec.decode(codec.prompt("Hello").ids).endswith("model\n<think></think>")

@@ -7,12 +7,14 @@ import pandas as pd
 import pytest
 import torch
 
-from recirc_core import Recirculation, load_mixer, texts
+from recirc_core import Recirculation, load_mixer
 from recirc_core.adaptive.learner import Economy
 from recirc_core.adaptive.lessons import prepare_lessons
-from recirc_core.adaptive.material import Document, Material, read_material, split
+from recirc_core.adaptive.material import Document, Material, material_of, split
 from recirc_core.adaptive.runs import fine_tune, train_mixer
 from recirc_core.adaptive.training import Design, Training, recipe_for
+from recirc_core.data import texts
+from recirc_core.data.reader import read_file
 from recirc_core.engine.steps import finish
 from recirc_core.experiments import overlap
 from recirc_core.experiments.lab import Lab
@@ -95,7 +97,7 @@ def test_pairs_count_their_responses_alone(model, chat_model, tmp_path, chats):
     lab = Lab(chat_model if chats else model, Store(None))
     rows = [(f"Say {number}", f"It is {number}.") for number in range(9)] + [("Long " * 50, "No room.")]
     pd.DataFrame(rows[::-1], columns=["Question", "answer"]).to_csv(tmp_path / "pairs.csv", sep=";", index=False)
-    training, held_out = split(read_material([tmp_path / "pairs.csv"]))
+    training, held_out = split(material_of([read_file(tmp_path / "pairs.csv")]))
     lessons = lessons_for(lab.model, training=training, held_out=held_out)
     assert {lab.model.text.decode(list(sample.scored))[:6] for sample in lessons.samples} == {"It is "}
     assert any("Left out 1 pair" in warning for warning in lessons.warnings)
@@ -113,10 +115,10 @@ def test_a_note_beside_a_book_does_not_leave_the_book_out():
 def test_pairs_keep_their_input_and_need_a_response(tmp_path):
     path = tmp_path / "pairs.jsonl"
     path.write_text(json.dumps({"instruction": "Translate.", "input": "cat", "output": "chat"}))
-    assert read_material([path]).documents == [Document("chat", "Translate.\n\ncat")]
+    assert material_of([read_file(path)]).documents == [Document("chat", "Translate.\n\ncat")]
     path.write_text(json.dumps({"question": "2 + 2?", "answer": 4}))
     with pytest.raises(ValueError, match="has prompts, but no column"):
-        read_material([path])
+        material_of([read_file(path)])
 
 
 def test_a_mixer_knows_how_long_its_windows_really_were(lab, tmp_path):

@@ -1,58 +1,87 @@
-"""Every kind of job across the worker's boundary, with a stand-in for ZeroGPU that really forks."""
+"""Every kind of job across the worker's boundary, and within ZeroGPU's limits on memory, quota and tokens."""
 
-import importlib
+import multiprocessing
+import time
 from functools import partial
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from gradio.context import LocalContext
+from starlette.datastructures import Headers
 
-from recirc_core import Recirculation, texts
+from recirc_core import Recirculation
 from recirc_core.adaptive.course import Course, take_course
 from recirc_core.adaptive.material import Material
 from recirc_core.adaptive.training import Design, recipe_for
+from recirc_core.data import texts
 from recirc_core.engine.steps import finish
+from recirc_core.errors import Paused
 from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.score import score
 from recirc_core.experiments.sweep import sweep
 from recirc_core.experiments.tune import Plan, tune
 from recirc_core.experiments.windows import Excerpt, on_excerpt
+from recirc_core.models import loading
 from recirc_core.models.many import every_pair
 from recirc_core.records import Request
-from recirc_core.serving import zero_gpu
+from recirc_core.serving import gpu_time, zero_gpu
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
 from recirc_core.store import Store, TravellingStore
 from recirc_core.ui.studies import STUDIES, Choices
+from tests.zero_gpu import Platform, emulated
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 SETTING, TUNING, HELD_OUT = Recirculation(4, 1, 0.2), texts.passages("tuning"), texts.passages("held-out")
+SHORT = Request(prompt="Hello", setting=SETTING, max_new_tokens=4)
 SWEEP = partial(on_excerpt, experiment=sweep, excerpt=Excerpt(TUNING, 256, 32), settings=every_pair(6, SETTING))
 
 
 @pytest.fixture
-def spaces(monkeypatch):
-    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
-    monkeypatch.syspath_prepend(Path(__file__).parent / "stand_ins")
+def platform():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # OpenMP's threads don't survive a fork.
-    yield (module := importlib.reload(importlib.import_module("spaces")))
-    for worker, _ in module.idle:
+    # Slow enough that a busy machine can't get a call aborted.
+    with emulated(Platform(slowness=20)) as platform:
+        click(platform)
+        yield platform
+    LocalContext.request.set(None)
+    for worker in multiprocessing.active_children():
         worker.kill()
     torch.set_num_threads(threads)
 
 
 @pytest.fixture
-def running(spaces, checkpoint):
-    service = Service(Offer.from_owner([checkpoint(), checkpoint("phi"), "/no/such/model"]))
+def running(platform, checkpoint):
+    return started(checkpoint(), checkpoint("phi"), "/no/such/model")
+
+
+@pytest.fixture
+def short_slices(monkeypatch):
+    """A clock that counts readings, so that the slices fall alike on any machine."""
+    ticks = iter(range(10**9))
+    monkeypatch.setattr(zero_gpu, "time", type("Clock", (), {"monotonic": lambda: next(ticks) / 60}))
+
+
+def started(*names):
+    service = Service(Offer.from_owner(names))
     service.start()
     return service
 
 
-def test_the_offered_models_load_at_the_start_and_nothing_runs(running, spaces):
+def click(platform):
+    LocalContext.request.set(SimpleNamespace(headers=Headers({"x-ip-token": platform.token()})))
+
+
+def changes(measured):
+    return {(cell.source, cell.destination): cell.change_percent for cell in measured.cells}
+
+
+def test_the_offered_models_load_at_the_start_and_nothing_runs(running, platform):
     assert [running.state(name).phase for name in running.offer.names] == ["ready", "ready", "failed"]
     assert not running.has_more_to_show(running.offer.default.name)
-    assert spaces.requested == []
+    assert platform.granted == []
 
 
 def experiments(mixer):
@@ -65,39 +94,37 @@ def experiments(mixer):
 
 
 @pytest.mark.parametrize("kind", ["score", "sweep", "tune", *STUDIES])
-def test_a_job_crosses_the_boundary_and_is_free_once_stored(running, spaces, model, mixer, checkpoint, kind):
+def test_a_job_crosses_the_boundary_and_is_free_once_stored(running, platform, model, mixer, checkpoint, kind):
     experiment = experiments(mixer)[kind]
     smaller = {"limit": 3, "max_tokens": 200, "samples": 4, "settings": [SETTING]}
     experiment = partial(experiment, **{name: value for name, value in smaller.items() if name in experiment.keywords})
     expected = finish(experiment(Lab(model, TravellingStore()))).model_dump()
     assert finish(running.run(checkpoint(), experiment)).model_dump() == expected
-    calls = len(spaces.requested)
+    calls = len(platform.granted)
     assert finish(running.run(checkpoint(), experiment)).model_dump() == expected
-    assert len(spaces.requested) == calls > 0
+    assert len(platform.granted) == calls > 0
 
 
-def test_a_comparison_is_one_call_sized_to_it(running, spaces, model, checkpoint):
+def test_a_comparison_is_one_call_sized_to_it(running, platform, model, checkpoint):
     for length in (4, 150):
         run = finish(running.compare(checkpoint(), Request(prompt="Hello", setting=SETTING, max_new_tokens=length)))
     assert run.answers.recirculated.ids[:8] == model.generate(model.text.prompt("Hello").ids, SETTING, 8)
     with pytest.raises(ValueError, match="too long"):
         finish(running.compare(checkpoint(), Request(prompt="🦀" * 600, setting=SETTING)))
-    short, long = spaces.requested
+    short, long = platform.granted
     assert short < long
-    assert len(spaces.idle) == 1
+    assert len(multiprocessing.active_children()) == 1
 
 
-def test_long_jobs_go_in_slices_that_keep_their_results(running, spaces, lab, checkpoint, tmp_path, monkeypatch):
-    ticks = iter(range(10**9))
-    # A clock that counts readings, so that the slices fall alike on any machine.
-    monkeypatch.setattr(zero_gpu, "time", type("Clock", (), {"monotonic": lambda: next(ticks) / 60}))
+@pytest.mark.usefixtures("short_slices")
+def test_long_jobs_go_in_slices_that_keep_their_results(running, platform, lab, checkpoint):
     sliced, whole = finish(running.run(checkpoint(), SWEEP)), finish(SWEEP(Lab(lab.model, Store(None))))
-    first, second = ({(c.source, c.destination): c.change_percent for c in each.cells} for each in (sliced, whole))
-    assert first == pytest.approx(second, abs=1e-2)
-    assert len(spaces.requested) > 1
+    assert changes(sliced) == pytest.approx(changes(whole), abs=1e-2)
+    assert len(platform.granted) > 1
+    assert platform.refused == []
 
 
-def test_training_crosses_the_boundary(running, spaces, lab, checkpoint, tmp_path):
+def test_training_crosses_the_boundary(running, platform, lab, checkpoint, tmp_path):
     recipe = recipe_for("conditional", steps=4, window=32)
     course = Course(checkpoint(), Design(4, 1), recipe, Material.of(TUNING), Material.of(HELD_OUT))
     there, _ = finish(
@@ -105,10 +132,88 @@ def test_training_crosses_the_boundary(running, spaces, lab, checkpoint, tmp_pat
     )
     here, _ = finish(take_course(lab, course, tmp_path / "b", False))
     assert there.digest == here.digest
-    assert spaces.requested
+    assert platform.granted
 
 
-def test_running_out_of_quota_is_explained(running, checkpoint, monkeypatch):
-    monkeypatch.setenv("GPU_QUOTA", "1")
-    with pytest.raises(ValueError, match=r"You have exceeded your quota.*minutes a day.*is kept"):
+@pytest.fixture
+def weighing(platform, stock, monkeypatch):
+    """Has both the app and the platform take the tiny Gemma for a model of so many bytes in float32."""
+
+    def weigh(size):
+        platform.weight_scale = size / sum(weight.nbytes for weight in stock.parameters())
+        monkeypatch.setattr(loading, "_float32_bytes", lambda config: int(size))
+
+    return weigh
+
+
+@pytest.mark.parametrize(
+    ("size", "weights", "dtype"), [("", 17e9, "float32"), ("", 49e9, "bfloat16"), ("xlarge", 49e9, "float32")]
+)
+def test_precision_follows_what_a_call_gets(platform, weighing, checkpoint, monkeypatch, size, weights, dtype):
+    monkeypatch.setenv("RECIRC_GPU_SIZE", size)
+    weighing(weights)
+    assert finish(started(checkpoint()).compare(checkpoint(), SHORT)).score.provenance.dtype == dtype
+
+
+def test_models_that_a_call_could_not_hold_together_are_refused(platform, weighing, checkpoint):
+    weighing(49e9)
+    running = started(checkpoint(), checkpoint(chats=True))
+    assert "RECIRC_GPU_SIZE=xlarge" in running.state(checkpoint(chats=True)).text
+    assert finish(running.compare(checkpoint(), SHORT)).score.tokens
+
+
+def test_an_anonymous_visitor_can_compare_several_times_and_start_a_map(platform, weighing, checkpoint):
+    weighing(10e9)  # as the default models together
+    platform.extra_seconds, running = 12, started(checkpoint())
+    for _ in range(5):
+        finish(running.compare(checkpoint(), SHORT))
+    assert len(finish(running.run(checkpoint(), SWEEP)).cells) == 15
+
+
+def test_a_long_comparison_asks_no_more_than_an_anonymous_visitor_has():
+    request = Request(prompt="word " * 20_000, setting=Recirculation(10, 4, 0.07), max_new_tokens=1024)
+    need = gpu_time.comparison_need(request, 26)
+    assert need.wanted > 120
+    assert 1.5 * need.duration(gpu_time.spare_seconds(10**10), gpu_time.longest_anonymous_call()) == 120
+
+
+def test_a_slice_shrinks_to_what_the_visitor_has_left(running, platform, checkpoint):
+    platform.used = 100
+    assert len(finish(running.run(checkpoint(), SWEEP)).cells) == 15
+    assert (platform.refused, platform.granted[0]) == ([32], 20)
+
+
+def test_running_out_of_quota_is_explained(running, platform, checkpoint, monkeypatch):
+    monkeypatch.setenv("SPACE_ID", "own/app")
+    platform.used = 115
+    with pytest.raises(Paused, match=r"5s left.*signed in at https://huggingface.co/spaces/own/app.*is kept"):
         finish(running.run(checkpoint(), SWEEP))
+    with pytest.raises(Paused, match="A shorter prompt or answer"):
+        finish(running.compare(checkpoint(), SHORT))
+    assert platform.granted == []
+
+
+def test_a_call_that_outlasts_its_duration_is_explained(running, platform, checkpoint):
+    platform.slowness = 0.04
+    with pytest.raises(Paused, match="aborted"):
+        finish(running.run(checkpoint(), stall))
+
+
+def stall(lab):
+    lab.model.tensor([5])
+    yield time.sleep(60)
+
+
+@pytest.mark.usefixtures("short_slices")
+def test_a_job_whose_token_expires_goes_on_from_its_work(running, platform, lab, checkpoint):
+    platform.quota, platform.extra_seconds = 10**6, platform.token_seconds + 1
+    for clicks in range(1, 20):  # noqa: B007
+        click(platform)
+        try:
+            measured = finish(running.run(checkpoint(), SWEEP))
+            break
+        except Paused as error:
+            said = str(error)
+    assert clicks == len(platform.granted) > 1
+    assert "time is up. What was measured is kept" in said
+    assert changes(measured) == pytest.approx(changes(finish(SWEEP(Lab(lab.model, Store(None))))), abs=1e-2)

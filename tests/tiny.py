@@ -6,8 +6,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from recirc_core import texts
 from recirc_core.adaptive.networks import new_network
+from recirc_core.data import texts
 from recirc_core.records import Variant
 
 LAYERS, WINDOW, VOCABULARY = 6, 8, 400

@@ -1,7 +1,7 @@
-// Only the browser knows the address that the visitor reached the page by.
+// Off Spaces, only the browser knows the address that the visitor reached the page by.
 watch("value", () => {
   const box = element.querySelector("input");
-  if (box) box.value = location.origin + location.pathname + box.dataset.address;
+  if (box) box.value = (box.dataset.page || location.origin + location.pathname) + box.dataset.address;
 });
 
 element.addEventListener("click", async (event) => {

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from recirc_core import texts
+from recirc_core.data import texts
+from recirc_core.data.columns import NoSuchColumn, parse_rows
+from recirc_core.data.reader import PROSE, TextFile, clean, name_of
 from recirc_core.errors import InputError
 
 PROMPT_COLUMNS = ("prompt", "question", "instruction")
@@ -34,32 +36,40 @@ class Material:
         return cls(corpus.name, [Document(text) for text in corpus.documents])
 
 
-def read_material(paths: Sequence[Path], column: str | None = None) -> Material:
+def material_of(files: Sequence[TextFile], column: str | None = None) -> Material:
     """A table with a prompt column and a response column gives pairs, unless `column` names its text."""
     documents: list[Document] = []
-    for path in paths:
-        pairs = None if column else _pairs(path)
-        documents += pairs or Material.of(texts.from_files([path], column)).documents
-    return Material(texts.name_of(paths), documents)
+    for file in files:
+        pairs = None if column or file.kind in PROSE else _pairs(file)
+        documents += pairs or map(Document, texts.documents_of(file, column))
+    return Material(name_of(files), documents)
 
 
-def _pairs(path: Path) -> list[Document] | None:
-    if not (prompts := texts.find_column(path, PROMPT_COLUMNS)):
+def _pairs(file: TextFile) -> list[Document] | None:
+    rows = parse_rows(file, [*PROMPT_COLUMNS, "text"])
+
+    def find(*names: str) -> list[str] | None:
+        for name in names:
+            with suppress(NoSuchColumn):
+                return rows.column(name)
         return None
-    if not (responses := texts.find_column(path, RESPONSE_COLUMNS)):
-        if texts.find_column(path, ["text"]):
+
+    if not (prompts := find(*PROMPT_COLUMNS)):
+        return None
+    if not (responses := find(*RESPONSE_COLUMNS)):
+        if find("text"):
             return None
         raise InputError(
-            f"{path.name} has prompts, but no column of words called {' or '.join(RESPONSE_COLUMNS)}. Rename the "
+            f"{file.name} has prompts, but no column of words called {' or '.join(RESPONSE_COLUMNS)}. Rename the "
             "responses' column, or name a column to train on as plain text."
         )
-    pairs, inputs = [], texts.find_column(path, ["input"]) or [""] * len(prompts)
+    pairs, inputs = [], find("input") or [""] * len(prompts)
     for number, (prompt, given, response) in enumerate(zip(prompts, inputs, responses, strict=True), 1):
         if bool(prompt.strip()) != bool(response.strip()):
-            raise InputError(f"Row {number} of {path.name} has no {'response' if prompt.strip() else 'prompt'}.")
+            raise InputError(f"Row {number} of {file.name} has no {'response' if prompt.strip() else 'prompt'}.")
         if prompt.strip():
             whole = f"{prompt}\n\n{given}" if given.strip() else prompt
-            pairs.append(Document(texts.clean(response).rstrip(), texts.clean(whole)))
+            pairs.append(Document(clean(response).rstrip(), clean(whole)))
     return pairs
 
 

@@ -16,6 +16,7 @@ from recirc_core.adaptive.networks import new_network
 from recirc_core.errors import InputError
 from recirc_core.experiments.overlap import SKETCH_SIZE
 from recirc_core.files import parse_record, read_bytes, write_atomically
+from recirc_core.models.hub import cause_of
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import LossCurve, MixerCard
 
@@ -60,7 +61,7 @@ def load_mixer(name: str | os.PathLike[str]) -> TrainedMixer:
     if path.is_file() and path.name not in (CARD, WEIGHTS):
         return unzip_mixer(path)
     if not path.exists():
-        return _parse(*(read_bytes(_download(os.fspath(name), file)) for file in (CARD, WEIGHTS)))
+        return _parse(*map(read_bytes, _download(os.fspath(name))))
     folder = path if path.is_dir() else path.parent
     if not (folder / CARD).exists():
         raise InputError(f"The folder {folder} holds no {CARD}, so it is not a finished mixer.")
@@ -86,13 +87,13 @@ def unzip_mixer(path: Path, most_bytes: int = MAX_MIXER_BYTES) -> TrainedMixer:
     return _parse(card, weights)
 
 
-def _download(repository: str, file: str) -> Path:
+def _download(repository: str) -> tuple[Path, Path]:
     try:
-        return Path(hf_hub_download(repository, file))
+        card = Path(hf_hub_download(repository, CARD))
+        return card, Path(hf_hub_download(repository, WEIGHTS, revision=card.parent.name))  # from the same commit
     except Exception as error:  # The HTTP client's errors differ between versions of huggingface_hub.
-        raise InputError(
-            f"The mixer {repository!r} is not available: there is no such folder, and Hugging Face gave no {file}."
-        ) from error
+        cause = cause_of(error, f"{CARD} and {WEIGHTS}")
+        raise InputError(f"The mixer {repository!r} is not available: {cause}.") from error
 
 
 def _parse(card_file: bytes, weights: bytes) -> TrainedMixer:

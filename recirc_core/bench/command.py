@@ -12,6 +12,7 @@ from typer import Option
 from recirc_core.bench.memory import peak_memory
 from recirc_core.bench.subjects import SHAPES, Subject
 from recirc_core.bench.timing import Contest, Figures
+from recirc_core.data.reader import read_file
 from recirc_core.errors import InputError
 from recirc_core.models import hardware
 from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
@@ -34,6 +35,7 @@ def bench(
     parts: Annotated[str, Option(help=f"Any of {', '.join(PARTS)}.")] = ",".join(PARTS[:-1]),
     cells: Annotated[int | None, Option(min=1, help="Sweep an even sample of this many cells.")] = None,
     text: Annotated[Path | None, Option(help="By default, the bundled passages.")] = None,
+    encoding: Annotated[str | None, Option(help="The text's, if it isn't Unicode.")] = None,
     device: str = "auto",
     dtype: str = "auto",
     as_json: Annotated[bool, Option("--json")] = False,
@@ -49,7 +51,8 @@ def bench(
     if source is None or destination is None:
         raise InputError("Give --source and --destination.")
     setting = Recirculation(source, destination, alpha, parse_beta(beta), ramp)
-    subject = Subject(model or str(shape).lower(), shape is not None, setting, device, dtype, text)
+    file = read_file(text, encoding) if text else None
+    subject = Subject(model or str(shape).lower(), shape is not None, setting, device, dtype, file)
     check_layers(setting, subject.config().get_text_config().num_hidden_layers)
 
     # Memory goes first, while this process holds no model of its own.
@@ -62,6 +65,7 @@ def bench(
     conditions = {
         "model": f"random weights, {subject.name} shape" if subject.random else subject.name,
         "setting": str(setting),
+        **({"text": file.label} if file else {}),
         "tokens": tokens,
         "rounds": contest.rounds,
         "device": hardware.describe(contest.model.stack.device),

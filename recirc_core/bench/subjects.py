@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from transformers import Gemma3TextConfig
 
-from recirc_core import texts
+from recirc_core.data import texts
+from recirc_core.data.reader import TextFile
 from recirc_core.engine.steps import finish
 from recirc_core.errors import InputError
 from recirc_core.models import hardware
@@ -49,7 +50,7 @@ class Subject:
     setting: Recirculation
     device: str
     dtype: str
-    text: Path | None
+    text: TextFile | None
 
     def config(self) -> Any:
         if not self.random:

@@ -1,47 +1,10 @@
 """The `recirc` command."""
 
-import logging
-import sys
-
-import torch
-import transformers
-import typer
-
-from recirc_core.bench.command import bench
-from recirc_core.cli.commands import compare, score, sweep, tune
-from recirc_core.cli.hosting import deploy, serve
-from recirc_core.cli.studies import corpora, evaluate, looping, task, tokens
-from recirc_core.cli.train import train
-from recirc_core.errors import InputError
-from recirc_core.experiments.team import in_team
-from recirc_core.models.hardware import is_out_of_memory
-
-app = typer.Typer(
-    help="Try recirculation (arXiv:2608.17981) on a frozen transformer. A negative change in perplexity is better.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (serve, compare, score, sweep, tune, train, corpora, looping, tokens, task):
-    app.command()(command)
-app.command("eval")(evaluate)
-app.command()(bench)
-app.command()(deploy)
+from recirc_core.interrupts import exit_at_once_on_interrupt
 
 
 def main(arguments: list[str] | None = None) -> None:
-    logging.basicConfig(format="%(message)s")
-    transformers.logging.disable_progress_bar()
-    # A Windows pipe can't encode the arrow in a setting, or much of what a model writes.
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    try:
-        app(arguments)
-    except InputError as error:
-        sys.exit(f"Error: {error}")
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        sys.exit("Error: out of memory. Try a smaller model, a shorter --window or --dtype bfloat16.")
-    finally:
-        if in_team():
-            torch.distributed.destroy_process_group()
+    with exit_at_once_on_interrupt():
+        from recirc_core.cli.app import run
+
+    run(arguments)

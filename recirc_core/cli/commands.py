@@ -6,10 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from recirc_core import tables, texts, wording
+from recirc_core import tables, wording
 from recirc_core.cli import options as opt
 from recirc_core.cli.choices import at_any_pair, choose_model, choose_model_and_setting, open_lab
+from recirc_core.cli.files import check_output, read_corpus, read_files
 from recirc_core.cli.terminal import printable, warn, with_progress
+from recirc_core.data import texts
 from recirc_core.errors import InputError
 from recirc_core.examples import opening_request
 from recirc_core.experiments.compare import check_request
@@ -87,16 +89,20 @@ def score(
     prefill: opt.PrefillWay = "auto",
     bos: opt.Bos = True,
     column: opt.Column = None,
+    encoding: opt.Encoding = None,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     csv: opt.Csv = None,
     as_json: opt.Json = False,
 ) -> None:
     """Measure how one setting or mixer changes perplexity on a text."""
-    corpus = texts.from_files(files, column) if files else texts.passages("held-out")
+    check_output(csv, [*(files or []), model, mixer])
+    corpus = read_corpus(files, column, encoding, "held-out")
     card, setting = choose_model_and_setting(model, mixer, source, destination, alpha, beta, ramp)
     lab = open_lab(card, device, dtype)
     result = with_progress(run_score(lab, cut(lab.model, corpus, max_tokens, window, bos), setting, prefill))
+    if csv:
+        write_atomically(csv, tables.to_csv(tables.token_table(result)))
     warn(wording.score_warnings(result))
     if as_json:
         summary = result.model_dump(exclude={"tokens"})
@@ -104,8 +110,6 @@ def score(
     else:
         _print_score(result)
         print(wording.text_used(result.text))
-    if csv:
-        write_atomically(csv, tables.to_csv(tables.token_table(result)))
 
 
 def sweep(
@@ -120,17 +124,21 @@ def sweep(
     prefill: opt.PrefillWay = "auto",
     bos: opt.Bos = True,
     column: opt.Column = None,
+    encoding: opt.Encoding = None,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     csv: opt.Csv = None,
     as_json: opt.Json = False,
 ) -> None:
     """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
-    corpus = texts.from_files(files, column) if files else texts.passages("tuning")
+    check_output(csv, [*(files or []), model])
+    corpus = read_corpus(files, column, encoding, "tuning")
     card = choose_model(model)
     pairs = every_pair(card.layers, at_any_pair(alpha, beta, ramp), stride)
     lab = open_lab(card, device, dtype)
     result = with_progress(run_sweep(lab, cut(lab.model, corpus, max_tokens, window, bos), pairs, prefill))
+    if csv:
+        write_atomically(csv, tables.to_csv(tables.cell_table(result)))
     warn(wording.warnings(result.provenance, result.text.bos))
     if as_json:
         print(json.dumps(result.model_dump()))
@@ -141,8 +149,6 @@ def sweep(
             pair = f"{cell.source:4}→{cell.destination:<3}"
             print(f"{pair} {wording.percent(cell.change_percent):>8}  ({wording.interval(cell)})")
         print(wording.text_used(result.text), wording.BEST_CELL_WARNING, "`recirc tune` does that.")
-    if csv:
-        write_atomically(csv, tables.to_csv(tables.cell_table(result)))
 
 
 def tune(
@@ -160,6 +166,7 @@ def tune(
     prefill: opt.PrefillWay = "auto",
     bos: opt.Bos = True,
     column: opt.Column = None,
+    encoding: opt.Encoding = None,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     save: Annotated[
@@ -169,10 +176,10 @@ def tune(
     as_json: opt.Json = False,
 ) -> None:
     """Find a setting, then judge it on held-out text. Run again, it resumes where it stopped."""
-    corpus = texts.from_files(files, column) if files else texts.passages("tuning")
+    corpus = read_corpus(files, column, encoding, "tuning")
     corpus = texts.Corpus(text_name or corpus.name, corpus.documents)
     if held_out:
-        parts = corpus, texts.from_files(held_out, column)
+        parts = corpus, texts.from_files(read_files(held_out, encoding), column)
     else:
         parts = split(corpus) if files else (corpus, texts.passages("held-out"))
     if save and not bos:
@@ -181,6 +188,10 @@ def tune(
     card = choose_model(model)
     lab = open_lab(card, device, dtype)
     result = with_progress(run_tune(lab, *parts, plan))
+    if save:
+        example = with_progress(run_compare(lab, opening_request(card.chats, result.setting)))
+        preset = Preset(model=card.name, settings=[tuned_setting(result)], heatmap=result.heatmap, example=example)
+        warn([f"Saved the preset as {save_preset(preset)}"])
     warn(wording.warnings(result.heatmap.provenance, result.heatmap.text.bos))
     if as_json:
         print(json.dumps({"helps": result.helps} | result.model_dump()))
@@ -188,10 +199,6 @@ def tune(
         print(wording.tuning_verdict(result), wording.text_used(result.held_out_text), sep="\n")
         if result.temperature:
             print(wording.temperature(result.temperature))
-    if save:
-        example = with_progress(run_compare(lab, opening_request(card.chats, result.setting)))
-        preset = Preset(model=card.name, settings=[tuned_setting(result)], heatmap=result.heatmap, example=example)
-        warn([f"Saved the preset as {save_preset(preset)}"])
 
 
 def _print_score(result: Score) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from recirc_core.interrupts import exit_at_once_on_interrupt
 from recirc_core.serving import owner
 from recirc_core.serving.deployment import Space
 from recirc_core.serving.deployment import deploy as run_deploy
@@ -16,7 +17,8 @@ def serve(
     model: Models = None,
 ) -> None:
     """Open the explorer's page."""
-    from recirc_core.ui.server import launch  # Gradio takes seconds to import, and no other command needs it.
+    with exit_at_once_on_interrupt():
+        from recirc_core.ui.server import launch  # Gradio takes seconds to import, and no other command needs it.
 
     launch(model or [], port)
 

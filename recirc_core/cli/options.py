@@ -5,15 +5,23 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from recirc_core.settings import Prefill
+from recirc_core.settings import Prefill, path_or_name
 
 Files = Annotated[
     list[Path] | None,
-    Argument(help="Text, Markdown, JSON lines or CSV files. With none, the bundled passages.", show_default=False),
+    Argument(help="Text, PDF, Word, JSON lines or CSV files. With none, the bundled passages.", show_default=False),
 ]
 Column = Annotated[str | None, Option(help="The column or field that holds the text, if it isn't called text.")]
+Encoding = Annotated[
+    str | None, Option(help="For files that aren't Unicode, such as windows-1251 or gbk. By default it is detected.")
+]
 ModelName = Annotated[
-    str | None, Option("--model", help="A Hugging Face name or a folder. By default, the one that the page opens with.")
+    str | None,
+    Option(
+        "--model",
+        callback=lambda name: name and path_or_name("model", name),
+        help="A Hugging Face name or a folder. By default, the one that the page opens with.",
+    ),
 ]
 Device = Annotated[str, Option(help="auto, cuda, mps or cpu.")]
 Dtype = Annotated[str, Option(help="auto, float32 or bfloat16.")]
@@ -23,7 +31,12 @@ Alpha = Annotated[float | None, Option(help="The strength, from 0 to 1. By defau
 Beta = Annotated[str | None, Option(help="The destination's weight: a number (1 by default) or convex.")]
 Ramp = Annotated[int | None, Option(help="Tokens over which the strength grows from zero (0 by default).")]
 MixerName = Annotated[
-    str | None, Option("--mixer", help="A trained mixer in place of the setting: a folder, a zip file or a Hub name.")
+    str | None,
+    Option(
+        "--mixer",
+        callback=lambda name: name and path_or_name("mixer", name),
+        help="A trained mixer in place of the setting: a folder, a zip file or a Hub name.",
+    ),
 ]
 PrefillWay = Annotated[
     Prefill, Option("--prefill", help="auto is parallel where that is safe; exact is token by token.")

@@ -7,10 +7,12 @@ from typing import Annotated, TypeVar
 
 from typer import Argument, Option
 
-from recirc_core import texts
 from recirc_core.cli import options as opt
 from recirc_core.cli.choices import at_any_pair, choose_model, choose_model_and_setting, open_lab
+from recirc_core.cli.files import read_corpus, read_files
 from recirc_core.cli.terminal import printable, warn, with_progress
+from recirc_core.data import texts
+from recirc_core.data.items import items_of
 from recirc_core.errors import InputError
 from recirc_core.experiments.score import DEFAULT_SCORE_TOKENS
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS
@@ -50,12 +52,13 @@ def corpora(
     window: opt.Window = DEFAULT_WINDOW,
     prefill: opt.PrefillWay = "auto",
     column: opt.Column = None,
+    encoding: opt.Encoding = None,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     as_json: opt.Json = False,
 ) -> None:
     """The paper's Table 1: each file or data set with and without BOS, LongPPL and the temperature control."""
-    given = [texts.from_files([path], column) for path in files or []]
+    given = [texts.from_files([file], column) for file in read_files(files or [], encoding)]
     given += [from_hub(name, max_tokens // _FEWEST_TOKENS_IN_A_DOCUMENT + 1) for name in dataset or []]
     card, setting = choose_model_and_setting(model, mixer, source, destination, alpha, beta, ramp)
     lab = open_lab(card, device, dtype)
@@ -75,12 +78,13 @@ def looping(
     prefill: opt.PrefillWay = "auto",
     bos: opt.Bos = True,
     column: opt.Column = None,
+    encoding: opt.Encoding = None,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     as_json: opt.Json = False,
 ) -> None:
     """The heatmap of naive looping beside that of recirculation."""
-    corpus, card = texts.from_files(files, column) if files else texts.passages("tuning"), choose_model(model)
+    corpus, card = read_corpus(files, column, encoding, "tuning"), choose_model(model)
     pairs = every_pair(card.layers, at_any_pair(alpha, beta, ramp), stride)
     lab = open_lab(card, device, dtype)
     windows = cut(lab.model, corpus, max_tokens, window, bos, spread=True)
@@ -104,12 +108,13 @@ def tokens(
     window: opt.Window = DEFAULT_WINDOW,
     bos: opt.Bos = True,
     column: opt.Column = None,
+    encoding: opt.Encoding = None,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     as_json: opt.Json = False,
 ) -> None:
     """Which tokens matter: averages by lag, by position and by part of speech, or the effect of one."""
-    corpus = texts.from_files(files, column) if files else texts.passages("held-out")
+    corpus = read_corpus(files, column, encoding, "held-out")
     card, setting = choose_model_and_setting(model, mixer, source, destination, alpha, beta, ramp)
     lab = open_lab(card, device, dtype)
     windows = cut(lab.model, corpus, max_tokens, window, bos, spread=position is None)
@@ -153,8 +158,9 @@ def task(
 def evaluate(
     name: Annotated[str | None, Argument(help="A task of the harness, such as arc_easy or gsm8k_cot_zeroshot.")] = None,
     data: Annotated[
-        Path | None, Option(help="JSON lines: the named task's data, or with no name, multiple-choice items.")
+        Path | None, Option(help="JSON lines or CSV: the named task's data, or with no name, multiple-choice items.")
     ] = None,
+    encoding: opt.Encoding = None,
     limit: Limit = None,
     metric: Annotated[str | None, Option(help="By default acc, exact_match or pass@1.")] = None,
     samples: Annotated[int, Option(help="The k of pass@k: an item passes if any of so many answers does.")] = 1,
@@ -180,9 +186,11 @@ def evaluate(
     """Run a benchmark zero-shot through lm-evaluation-harness. Run again, it resumes where it stopped."""
     if name is None and data is None:
         raise InputError("Name a task of the harness, or give multiple-choice items with --data.")
-    title, rows = name or (data.stem if data else ""), texts.json_lines(data) if data else None
-    options = (limit, metric, samples, temperature, max_new_tokens, seed, bos, run_code)
-    benchmark = Benchmark(title, name is not None, rows, *options)
+    file = read_files([data], encoding, default_kind=".jsonl")[0] if data else None
+    task_name = name or (data.stem if data else "")
+    title = f"{task_name}, read as {file.encoding}" if file and file.encoding else None
+    options = (limit, metric, samples, temperature, max_new_tokens, seed, bos, run_code, title)
+    benchmark = Benchmark(task_name, name is not None, items_of(file) if file else None, *options)
     import_harness()
     card, setting = choose_model_and_setting(model, mixer, source, destination, alpha, beta, ramp)
     job = run_benchmark(open_lab(card, device, dtype), benchmark, setting, prefill)

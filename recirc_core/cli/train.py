@@ -11,15 +11,17 @@ from recirc_core import tables, wording
 from recirc_core.adaptive.assessment import assess
 from recirc_core.adaptive.learner import Economy
 from recirc_core.adaptive.lessons import DEFAULT_HELD_OUT_TOKENS, prepare_lessons
-from recirc_core.adaptive.material import Material, read_material, split
+from recirc_core.adaptive.material import Material, material_of, split
 from recirc_core.adaptive.networks import PAPER_START
 from recirc_core.adaptive.runs import fine_tune, train_mixer
+from recirc_core.adaptive.storage import CARD, WEIGHTS
 from recirc_core.adaptive.training import Design, recipe_for
 from recirc_core.cli import options as opt
 from recirc_core.cli.choices import choose_model, choose_setting, open_lab
+from recirc_core.cli.files import check_output, read_files
 from recirc_core.cli.terminal import warn, with_progress
 from recirc_core.errors import InputError
-from recirc_core.files import check_writable, write_atomically
+from recirc_core.files import write_atomically
 from recirc_core.records import Assessment, LossCurve
 from recirc_core.settings import Recirculation, parse_beta
 
@@ -58,6 +60,7 @@ def train(
     text_name: Annotated[str | None, Option(help="What the page should call the training text.")] = None,
     bos: opt.Bos = True,
     column: opt.Column = None,
+    encoding: opt.Encoding = None,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     as_json: opt.Json = False,
@@ -65,11 +68,17 @@ def train(
     """Train a mixer for adaptive recirculation, and judge it on held-out text."""
     sizes = {"steps": steps, "window": window, "short_window": short_window, "batch": batch, "rounds": rounds}
     recipe = recipe_for(variant, **sizes, learning_rate=learning_rate, anneal=anneal, bos=bos, seed=seed)
-    material = read_material(files, column)
+    for name in (CURVE_FILE, CARD, WEIGHTS):
+        check_output(out / name, [*files, *(held_out or []), *(also or [])])
+
+    def read_material(paths: list[Path]) -> Material:
+        return material_of(read_files(paths, encoding), column)
+
+    material = read_material(files)
     material = Material(text_name or material.name, material.documents)
-    training, unseen = (material, read_material(held_out, column)) if held_out else split(material)
+    training, unseen = (material, read_material(held_out)) if held_out else split(material)
     judged_on = [(unseen, size) for size in (recipe.window, *(also_window or []))]
-    judged_on += [(read_material([path], column), recipe.window) for path in also or []]
+    judged_on += [(read_material([path]), recipe.window) for path in also or []]
     card = choose_model(model)
     method: Recirculation | Design
     if variant == "fixed" or variant == "fine-tuning":
@@ -77,7 +86,6 @@ def train(
     else:
         pair = choose_setting(card, source, destination, None, None, None)
         method = Design(pair.source, pair.destination, variant, _start(alpha, beta, ramp))
-    check_writable(out)
 
     lab = open_lab(card, device, dtype)
     lessons = with_progress(prepare_lessons(lab.model, training, judged_on, recipe, held_out_tokens))

@@ -4,6 +4,7 @@ import random
 import statistics
 import time
 
+from recirc_core.data.reader import clean
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, Meter, Progress, stage
 from recirc_core.experiments.lab import Lab
@@ -15,7 +16,6 @@ from recirc_core.models.text import Prompt, TextStream
 from recirc_core.models.trained import runnable
 from recirc_core.records import Answer, Answers, Request, Run, Timing
 from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, check_layers, real_number, whole_number
-from recirc_core.texts import clean
 
 MAX_PROMPT_TOKENS = 16_384
 MAX_PROMPT_CHARACTERS = 120_000

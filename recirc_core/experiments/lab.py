@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
+from datetime import UTC, datetime
 
 from recirc_core.engine import ENGINE_VERSION
 from recirc_core.engine.steps import Result, Steps
@@ -26,6 +27,7 @@ class Lab:
             dtype=self.model.dtype_name,
             device=hardware.describe(self.model.stack.device),
             engine=ENGINE_VERSION,
+            date=datetime.now(UTC).date().isoformat(),
         )
 
     def key(self, setting: Setting | None, prefill: Prefill, *what: object) -> object:

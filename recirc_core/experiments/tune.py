@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from recirc_core.data.texts import Corpus
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job, stage
 from recirc_core.experiments.lab import Lab
@@ -13,7 +14,6 @@ from recirc_core.intervals import SHORTEST_TO_JUDGE
 from recirc_core.models.many import every_pair
 from recirc_core.records import Cell, Sweep, Tuning
 from recirc_core.settings import Prefill, Recirculation
-from recirc_core.texts import Corpus
 
 SHORTLIST = 12
 # The later stages have few settings, so each can have this many times the heatmap's text.
@@ -58,7 +58,13 @@ def tune(lab: Lab, tuning: Corpus, held_out: Corpus, plan: Plan) -> Job[Tuning]:
     )
     for part, windows in (("tuning", more), ("held-out", unseen)):
         if (count := len(windows.token_documents())) < SHORTEST_TO_JUDGE:
-            raise InputError(f"The {part} text gives {count} tokens, and judging a winner takes {SHORTEST_TO_JUDGE}.")
+            need = f"judging a winner takes {SHORTEST_TO_JUDGE}"
+            if windows.use.share == 1:
+                raise InputError(f"The {part} text gives {count} tokens, and {need}.")
+            raise InputError(
+                f"A budget of {plan.tokens} tokens is too small: it scores {count} of the {part} text, and {need}. "
+                "Raise --max-tokens."
+            )
 
     def at(cell: Cell) -> Recirculation:
         return replace(plan.like, source=cell.source, destination=cell.destination, alpha=cell.alpha)

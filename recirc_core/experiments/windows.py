@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from recirc_core.data.texts import Corpus
 from recirc_core.engine.steps import Result
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job
@@ -14,7 +15,6 @@ from recirc_core.experiments.lab import Lab
 from recirc_core.models.model import Model
 from recirc_core.records import TextUse
 from recirc_core.settings import whole_number
-from recirc_core.texts import Corpus
 
 DEFAULT_WINDOW = 1024
 _SHORTEST_SPREAD_WINDOW = 128

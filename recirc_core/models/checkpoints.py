@@ -8,16 +8,15 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
-from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 from transformers import PreTrainedConfig
 
 from recirc_core.errors import InputError, ModelUnavailable
+from recirc_core.models import hub
 from recirc_core.models.families import parse_config
 
 FILE_PATTERNS = ["model*.safetensors", "*.json", "*.jinja", "tokenizer.model", "merges.txt"]
-PROBE_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,10 @@ class Checkpoint:
 
 def read_config(name: str) -> PreTrainedConfig:
     """The config of a model that can be had and is supported. It answers within seconds and fetches no weights."""
-    folder = on_disk(name)
-    path = folder / "config.json" if folder else _download_config(name)
+    if (path := _file(name, "config.json")) is None:
+        raise ModelUnavailable(f"The folder {name} holds no config.json, so it is not a model.")
     try:
         config = json.loads(path.read_text(encoding="utf-8"))
-    except FileNotFoundError:
-        raise ModelUnavailable(f"The folder {name} holds no config.json, so it is not a model.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"The config.json of {name} can't be read: {error}") from error
     if not isinstance(config, dict):
@@ -57,11 +54,8 @@ def has_chat_template(name: str) -> bool:
     """What the tokenizer will say, known before the model is loaded."""
 
     def read(file: str) -> str:
-        try:
-            folder = on_disk(name)
-            return (folder / file if folder else Path(hf_hub_download(name, file))).read_text(encoding="utf-8")
-        except (OSError, EntryNotFoundError):
-            return ""
+        path = _file(name, file)
+        return path.read_text(encoding="utf-8") if path else ""
 
     return bool(re.search(r'"chat_template":\s*["\[]', read("tokenizer_config.json")) or read("chat_template.jinja"))
 
@@ -70,10 +64,7 @@ def fetch(name: str) -> Checkpoint:
     """A complete copy on disk is used as it is, so a model that has run once runs offline."""
     if Path(name).is_dir():
         return Checkpoint(name, Path(name), _fingerprint(Path(name)))
-    try:
-        folder = on_disk(name) or Path(snapshot_download(name, allow_patterns=FILE_PATTERNS, ignore_patterns="*/*"))
-    except Exception as error:
-        raise ModelUnavailable(f"The download of {name} failed, and will resume next time: {error}") from error
+    folder = on_disk(name) or hub.download_snapshot(name, FILE_PATTERNS)
     return Checkpoint(name, folder, folder.name)
 
 
@@ -90,20 +81,10 @@ def on_disk(name: str) -> Path | None:
     return folder if all((folder / file).exists() for file in needed) else None
 
 
-def _download_config(name: str) -> Path:
-    try:
-        # Asked first because it neither retries nor hides the reason for a refusal, as a download does.
-        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=PROBE_SECONDS)
-        return Path(hf_hub_download(name, "config.json", etag_timeout=PROBE_SECONDS))
-    except GatedRepoError:
-        reason = "it is gated: accept its licence on huggingface.co and set HF_TOKEN to a token of that account"
-    except (RepositoryNotFoundError, HFValidationError):
-        reason = "there is no such folder, and no such model on Hugging Face"
-    except Exception as error:  # The HTTP client's errors differ between versions of huggingface_hub.
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        answer = f"refused it (HTTP {status})" if status else "could not be reached"
-        reason = f"there is no such folder, and Hugging Face {answer}"
-    raise ModelUnavailable(f"The model {name!r} is not available: {reason}.")
+def _file(name: str, file: str) -> Path | None:
+    if folder := on_disk(name):
+        return folder / file if (folder / file).exists() else None
+    return hub.download_file(name, file)
 
 
 def _fingerprint(folder: Path) -> str:

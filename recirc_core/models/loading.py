@@ -1,6 +1,5 @@
 """Sizing, placing and loading a checkpoint."""
 
-import os
 from typing import Any
 
 import torch
@@ -19,13 +18,8 @@ from recirc_core.models.model import Model
 from recirc_core.models.spreading import spread
 
 
-def load(name: str | os.PathLike[str], device: str = "auto", dtype: str = "auto") -> Model:
-    """Load a model by its Hub name or from a folder.
-
-    `device="auto"` takes CUDA, then Apple's MPS, then the CPU. `dtype="auto"` takes float32 if that leaves room to
-    work in, and bfloat16 otherwise. With `device="auto"`, a model that is too large for one GPU is spread over all.
-    """
-    return finish(loading(os.fspath(name), device, dtype))
+def load(name: str, device: str = "auto", dtype: str = "auto") -> Model:
+    return finish(loading(name, device, dtype))
 
 
 def loading(name: str, device: str, dtype: str) -> Steps[Model]:
@@ -33,7 +27,7 @@ def loading(name: str, device: str, dtype: str) -> Steps[Model]:
     rooms = hardware.gpu_rooms() if device == "auto" else {}
     precision, size = choose_precision(config, place, dtype, sum(rooms.values()) or hardware.free_memory(place))
     checkpoint = fetch(name)
-    fits_one = len(rooms) < 2 or hardware.fits(size, rooms[0])
+    fits_one = len(rooms) < 2 or hardware.fits(size, rooms[place.index or 0])
     stock = load_stock(checkpoint, place, precision, None if fits_one else rooms)
     yield 0
     return (yield from adopt(stock, checkpoint))
@@ -47,9 +41,10 @@ def choose_precision(config: PreTrainedConfig, device: torch.device, dtype: str,
     copied = device.type == "cpu" and getattr(text, "tie_word_embeddings", False)
     size = (weights // 4 + copied * text.vocab_size * text.hidden_size) * precision.itemsize
     if size > free:
+        larger = ", offer fewer, or set RECIRC_GPU_SIZE=xlarge" * hardware.on_zero_gpu()
         raise InputError(
             f"The model needs {size / hardware.GIB:.1f} GiB in {hardware.dtype_name(precision)}, and only "
-            f"{free / hardware.GIB:.1f} GiB is free. Choose a smaller one."
+            f"{free / hardware.GIB:.1f} GiB is free. Choose a smaller one{larger}."
         )
     return precision, size
 

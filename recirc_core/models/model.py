@@ -91,6 +91,7 @@ class Model:
         prefill: Prefill = "auto",
     ) -> list[int]:
         """The new ids, without a stop token. One seed draws the same random numbers under every setting."""
+        ids = self.tensor(ids)[0].tolist()
         events = self.stream(ids, setting, max_new_tokens, temperature, seed, prefill, self.stop_ids)
         new = [event.token for event in events if isinstance(event, Chosen) and event.token not in self.stop_ids]
         _warn_of_length(setting, len(ids) + len(new))
@@ -153,9 +154,9 @@ class Model:
 
     def tensor(self, ids: Iterable[int], room: int = 0) -> Tensor:
         """Checked ids as [1, tokens], leaving `room` tokens of the context free."""
-        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-            raise InputError(f"The ids must be a list of token ids, not {type(ids).__name__}.")
-        listed = ids.tolist() if isinstance(ids, Tensor) else ids
+        listed = ids.tolist() if hasattr(ids, "tolist") else ids  # A tensor or array with no dimension gives a number.
+        if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
+            raise InputError(f"The ids must be a list of token ids, not {type(listed).__name__}.")
         checked = [whole_number("token id", each, 0, self.config.vocab_size - 1) for each in listed]
         if not checked:
             raise InputError("The list of token ids is empty.")

@@ -104,7 +104,9 @@ class TextCodec:
 
     def _render(self, text: str) -> str:
         turn = [{"role": "user", "content": text}]
-        return str(self._tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True))
+        # With thinking on, a short answer or a forced choice would read only the start of a thought.
+        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+        return str(self._tokenizer.apply_chat_template(turn, **options))
 
     def _tokenize(self, text: str, as_text: bool) -> Any:
         with _LOCK:

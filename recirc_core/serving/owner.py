@@ -19,6 +19,12 @@ def training_allowed() -> bool:
     return _switch("RECIRC_TRAINING", default="SPACE_ID" not in os.environ)
 
 
+def space_page() -> str | None:
+    """Only there do a visitor's sign-in and quota apply, and not at the address of the app's own frame."""
+    space = os.environ.get("SPACE_ID")
+    return f"https://huggingface.co/spaces/{space}" if space else None
+
+
 def idle_work_allowed() -> bool:
     return _switch("RECIRC_IDLE_WORK", default=True)
 

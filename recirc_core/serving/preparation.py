@@ -2,6 +2,7 @@
 
 import logging
 
+from recirc_core.data.texts import passages
 from recirc_core.engine.steps import relay
 from recirc_core.errors import InputError
 from recirc_core.examples import opening_request
@@ -14,7 +15,6 @@ from recirc_core.models.many import every_pair
 from recirc_core.records import Preset, Sweep
 from recirc_core.serving.offer import Card
 from recirc_core.serving.presets import PREPARED, save_preset
-from recirc_core.texts import passages
 
 QUICK_MAP_TOKENS = 256
 _log = logging.getLogger(__name__)

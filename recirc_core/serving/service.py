@@ -18,11 +18,12 @@ from recirc_core.models import hardware
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import Request, Run, Score
 from recirc_core.serving import owner
+from recirc_core.serving.gpu_time import comparison_need
 from recirc_core.serving.idle import IdleWork
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.shelf import NoRoom, Shelf
 from recirc_core.serving.worker import TURN_SECONDS, Line, Worker
-from recirc_core.serving.zero_gpu import ZeroGpu, comparison_seconds
+from recirc_core.serving.zero_gpu import ZeroGpu
 from recirc_core.settings import Prefill, Recirculation
 from recirc_core.store import Store
 
@@ -63,7 +64,7 @@ class Service:
         short = len(request.prompt) <= QUICK_PROMPT_CHARACTERS and request.max_new_tokens <= QUICK_ANSWER_TOKENS
         line: Line = "quick" if short and not in_bulk else "medium"
         if self._zero_gpu:
-            return self._zero_gpu.run(name, experiment, line, comparison_seconds(request, layers))
+            return self._zero_gpu.run(name, experiment, line, comparison_need(request, layers))
         return self._in_turns(name, experiment, line, comparing=True)
 
     def score(self, name: str, excerpt: Excerpt, setting: Recirculation | TrainedMixer, prefill: Prefill) -> Job[Score]:

@@ -9,7 +9,6 @@ from recirc_core.locations import bundled, home
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.serving.presets import PREPARED, SAVED, file_name
 
-HARNESS = "lm-eval==0.4.13"  # for two of the page's experiments: visitors can't install an extra
 _ABOUT = "\n# Recirculation Explorer\n\nTry recirculation (arXiv:2608.17981) on a frozen transformer.\n"
 
 
@@ -18,10 +17,8 @@ def gather(folder: Path, models: Sequence[str], mixers: Sequence[TrainedMixer]) 
     shutil.copytree(Path(__file__).parents[1], folder / "recirc_core", ignore=ignored)
     for name in ("assets", "presets"):
         shutil.copytree(bundled(name), folder / name, ignore=shutil.ignore_patterns("mixers"))
-    for name in ("app.py", "requirements.txt"):
+    for name in ("app.py", "requirements.txt", "LICENSE"):
         shutil.copy(bundled(name), folder / name)
-    with (folder / "requirements.txt").open("a", encoding="utf-8") as requirements:
-        requirements.write(f"{HARNESS}\n")
     front_matter = bundled("README.md").read_text(encoding="utf-8").split("---\n")[1]
     (folder / "README.md").write_text(f"---\n{front_matter}---\n{_ABOUT}", encoding="utf-8")
     # Apart from the shipped presets, so that a later deployment from another machine can't put those in their place.

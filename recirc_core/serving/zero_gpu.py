@@ -4,33 +4,29 @@ A job first runs in the web process, on the cache alone. Only if it has to compu
 a slice of time. What a slice computes is cached as it arrives, so the next one, or a later visit, goes on from there.
 """
 
-import html
 import importlib
 import math
 import pickle
-import re
 import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from recirc_core.engine.steps import Result, finish, relay
-from recirc_core.errors import Busy, InputError
+from recirc_core.errors import InputError, Paused
 from recirc_core.experiments.jobs import Job, Progress, explaining_memory
 from recirc_core.experiments.lab import Experiment, Lab
 from recirc_core.experiments.pace import exercise
-from recirc_core.models.hardware import GIB
+from recirc_core.models.hardware import zero_gpu_size
 from recirc_core.models.model import Model
-from recirc_core.records import LossCurve, Request
+from recirc_core.records import LossCurve
+from recirc_core.serving import gpu_time
+from recirc_core.serving.gpu_time import Need, Refusal
 from recirc_core.serving.shelf import Shelf
 from recirc_core.serving.worker import TURN_SECONDS, Line, Worker
 from recirc_core.store import Store, TravellingStore
-
-FIRST_SLICE_SECONDS, LONGEST_SLICE_SECONDS = 15, 60
-# Allowances in each call: to attach the GPU and reach the next pause, and for a new worker to move all models over.
-SPARE_SECONDS, SECONDS_FOR_A_GIB = 5, 0.5
 
 
 @dataclass(frozen=True)
@@ -47,6 +43,18 @@ class _Report:
     progress: Progress | None = None
     problem: str = ""
     results: tuple[Any, ...] = ()
+
+
+@dataclass
+class _Kept:
+    """What a job's calls have given so far."""
+
+    entries: dict[str, bytes] = field(default_factory=dict)
+    steps: int = 0  # of training, which keeps them in its folder
+
+    @property
+    def amount(self) -> int:
+        return len(self.entries) + self.steps
 
 
 class _NeedsDevice(Exception):
@@ -82,12 +90,14 @@ class ZeroGpu:
             with closing(self._in_worker(pickle.loads(call))) as reports:
                 yield from map(pickle.dumps, reports)
 
-        self._on_gpu = spaces.GPU(duration=lambda call, seconds: seconds)(on_gpu)
+        # With no size, `spaces` would itself take the larger one, at double the cost, for many models.
+        self._on_gpu = spaces.GPU(duration=lambda call, seconds: seconds, size=zero_gpu_size())(on_gpu)
 
-    def run(self, name: str, experiment: Experiment[Result], line: Line, seconds: float | None) -> Job[Result]:
-        """A job that can't resume says how many `seconds` it needs. Any other is sliced."""
-        length: float = FIRST_SLICE_SECONDS
-        steps, computed = 0, dict[str, bytes]()
+    def run(self, name: str, experiment: Experiment[Result], line: Line, whole: Need | None) -> Job[Result]:
+        """A job that can't resume says what the `whole` of it needs. Any other is sliced."""
+        need, affordable = whole or Need(gpu_time.FIRST_SLICE_SECONDS), gpu_time.longest_anonymous_call()
+        spare = gpu_time.spare_seconds(sum(slot.size for slot in self._shelf.slots.values()))
+        kept = _Kept()
         while True:
             store = TravellingStore(behind=self._store)
             with suppress(_NeedsDevice):
@@ -95,49 +105,49 @@ class ZeroGpu:
                 job = relay(_started(experiment, at_rest), lambda _: Progress("Looking for stored results"))
                 return (yield from self._worker.run(job, line))
             yield Progress("Waiting for a GPU")
-            call = _Call(name, experiment, store.entries | computed, None if seconds else length)
-            seen: list[tuple[float, float]] = []
-            kept, report = False, _Report({})
-            # Read to its end, since closing early would tell the worker to stop, and it may be another's by then.
-            with closing(self._reports(call, math.ceil((seconds or length) + self._spare_seconds()))) as reports:
-                for report in reports:
-                    for key, packed in report.entries.items():
-                        self._store.write(key, packed)
-                    kept |= bool(report.entries.keys() - computed.keys())
-                    computed |= report.entries
-                    if progress := report.progress:
-                        if isinstance(progress.so_far, LossCurve) and len(progress.so_far.trained) > steps:
-                            kept, steps = True, len(progress.so_far.trained)
-                        seen.append((time.monotonic(), progress.fraction or 0))
-                        yield progress
+            seconds, before = need.duration(spare, affordable), kept.amount
+            call = _Call(name, experiment, store.entries | kept.entries, None if whole else seconds - spare)
+            try:
+                report, seen = yield from self._call(call, seconds, kept)
+            except Exception as error:
+                if (refusal := Refusal.of(error)) is None:
+                    raise
+                share = refusal.affordable_share
+                affordable = min((share or 0) * seconds, seconds - 1)
+                if need.duration(spare, affordable) > affordable:
+                    raise Paused(refusal.explained(resumable=not whole)) from error
+                continue
             if report.problem:
                 raise InputError(report.problem)
             if report.results:
                 result: Result = report.results[0]
                 return result
-            if not kept and length >= LONGEST_SLICE_SECONDS:
+            if kept.amount > before:
+                need = gpu_time.next_slice(seen)
+            elif seconds < (longest := gpu_time.longest_anonymous_call()):
+                # No shorter slice could finish anything either.
+                need = Need(*[min(2 * (seconds - spare), longest - spare)] * 2)
+            else:
                 raise InputError("A whole slice of GPU time gave nothing that could be kept. Try a smaller job.")
-            length = _next_slice(seen) if kept else LONGEST_SLICE_SECONDS
 
-    def _reports(self, call: _Call, seconds: int) -> Generator[_Report, None, None]:
-        reports = self._on_gpu(pickle.dumps(call), seconds)
+    def _call(self, call: _Call, seconds: int, kept: _Kept) -> Job[tuple[_Report, list[tuple[float, float]]]]:
+        """The last report, and the time and the fraction done at each one."""
+        reports, report, seen = self._on_gpu(pickle.dumps(call), seconds), _Report({}), [(time.monotonic(), 0.0)]
         try:
-            yield from map(pickle.loads, reports)
-        except Exception as error:
-            if not str(title := getattr(error, "title", "")).startswith("ZeroGPU"):
-                raise
-            said = html.unescape(re.sub("<[^>]*>", "", str(getattr(error, "message", ""))))
-            if "quota" in title:
-                said += " Each visitor has a few GPU minutes a day, and more when signed in to Hugging Face."
-            if call.pause_after:
-                said += " What was measured is kept, and stored results are free."
-            raise Busy(f"{title}: {said}") from error
+            # Read to its end, since closing early would tell the worker to stop, and it may be another's by then.
+            for report in map(pickle.loads, reports):
+                for key, packed in report.entries.items():
+                    self._store.write(key, packed)
+                kept.entries |= report.entries
+                if progress := report.progress:
+                    if isinstance(progress.so_far, LossCurve):
+                        kept.steps = max(kept.steps, len(progress.so_far.trained))
+                    seen.append((time.monotonic(), progress.fraction or 0))
+                    yield progress
         finally:
             # Closing waits for the worker to stop, and when a tab is closed this runs on the server's event loop.
             threading.Thread(target=reports.close, daemon=True).start()
-
-    def _spare_seconds(self) -> float:
-        return SPARE_SECONDS + SECONDS_FOR_A_GIB * sum(slot.size for slot in self._shelf.slots.values()) / GIB
+        return report, seen
 
     def _in_worker(self, call: _Call) -> Generator[_Report, None, None]:
         model, store, started = (
@@ -170,18 +180,3 @@ class ZeroGpu:
 def _started(experiment: Experiment[Result], lab: Lab) -> Job[Result]:
     """An experiment may do work before it returns its generator. This leaves that to the first turn."""
     return (yield from experiment(lab))
-
-
-def comparison_seconds(request: Request, layers: int) -> float:
-    """An allowance, not a measurement: a millisecond for each call of a block, and three characters to a token."""
-    setting, tokens = request.setting, len(request.prompt) / 3 + request.max_new_tokens
-    # Either prefill may turn out to be the exact one, for the answer and again for the score.
-    band_calls = (2 + request.time_exact) * tokens * (setting.source - setting.destination)
-    return min(2 + (2 * request.max_new_tokens * layers + band_calls) / 1000, 2 * LONGEST_SLICE_SECONDS)
-
-
-def _next_slice(seen: list[tuple[float, float]]) -> float:
-    """As long as the rest would take at the pace of this slice's second half, from its times and fractions."""
-    (then, before), (now, after) = seen[len(seen) // 2], seen[-1]
-    rest = (1 - after) * (now - then) / (after - before) if after > before else math.inf
-    return min(max(1.3 * rest, FIRST_SLICE_SECONDS / 3), LONGEST_SLICE_SECONDS)

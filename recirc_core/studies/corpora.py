@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from recirc_core.data.texts import Corpus
 from recirc_core.experiments.jobs import Job, Meter
 from recirc_core.experiments.lab import Lab
 from recirc_core.experiments.losses import measure
@@ -17,7 +18,6 @@ from recirc_core.intervals import Losses, paired_change
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.settings import Prefill, Recirculation
 from recirc_core.studies.results import Corpora, CorpusRow
-from recirc_core.texts import Corpus
 
 # A key token is one that long context makes this many nats less surprising, and leaves below as many.
 KEY_NATS = 2

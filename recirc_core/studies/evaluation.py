@@ -49,7 +49,9 @@ def import_harness() -> None:
     try:
         importlib.import_module("lm_eval.evaluator")
     except ImportError:
-        raise InputError("This needs lm-evaluation-harness, which is not installed: pip install lm-eval") from None
+        raise InputError(
+            "This needs lm-evaluation-harness. In the app's folder, run: pip install -r requirements.txt"
+        ) from None
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
 
 

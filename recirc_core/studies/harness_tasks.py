@@ -50,7 +50,8 @@ def multiple_choice(name: str, rows: Rows) -> dict[str, Any]:
         if not all(isinstance(text, str) and text.strip() for text in texts) or answer not in range(len(texts) - 1):
             raise InputError(
                 f'Item {number} of {name} must have a "question", two or more "choices", and an "answer" that is '
-                f"the right choice's number from zero: {json.dumps(row)[:80]}"
+                f"the right choice's number from zero (in a table: columns A, B and so on, and a letter): "
+                f"{json.dumps(row)[:80]}"
             )
     rows = [{"question": row["question"], "choices": row["choices"], "answer": int(row["answer"])} for row in rows]
     prompts: dict[str, Any] = {

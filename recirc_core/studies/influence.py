@@ -83,7 +83,9 @@ def _singles(lab: Lab, windows: Windows, setting: Setting, samples: int) -> Job[
         if stretches := [stretch for stretch in stretches if stretch]:
             picks.add((window, draw.choice(stretches[sample % len(stretches)])))
     if not picks:
-        raise InputError(f"The text is too short: this needs windows of more than {COMMON_LAGS + 2} tokens.")
+        read_whole = windows.use.share == 1 and len(windows.ids) == len(set(windows.documents))
+        cause = "The text is too short" if read_whole else "--max-tokens or --window is too small"
+        raise InputError(f"{cause}: this needs windows of more than {COMMON_LAGS + 2} tokens.")
     meter, singles = Meter("", len(picks)), []
     for window, ids in enumerate(windows.ids):
         outputs: dict[int, Tensor] = {}

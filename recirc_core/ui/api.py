@@ -7,20 +7,26 @@ import gradio as gr
 from gradio.events import api
 from pydantic import ValidationError
 
-from recirc_core import texts
+from recirc_core.data import texts
 from recirc_core.engine.steps import relay
 from recirc_core.errors import InputError
 from recirc_core.experiments.jobs import Job
 from recirc_core.experiments.windows import DEFAULT_WINDOW, Excerpt
 from recirc_core.files import first_problem
-from recirc_core.models.trained import TrainedMixer, runnable
+from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import DEFAULT_ANSWER_TOKENS, Record, Request
 from recirc_core.serving.service import Service
-from recirc_core.settings import Recirculation, parse_beta, whole_number
+from recirc_core.settings import Prefill, Recirculation, parse_beta, whole_number
 from recirc_core.ui.jobs import JOBS_AT_ONCE
 from recirc_core.ui.own_text import SCORE_BUDGETS
 
 Replies = Iterator[dict[str, Any]]
+
+
+class _ScoreRequest(Record):
+    text: str
+    prefill: Prefill
+    bos: bool
 
 
 def add_endpoints(service: Service) -> None:
@@ -74,10 +80,10 @@ def add_endpoints(service: Service) -> None:
 
         def start() -> Job[Record]:
             setting = setting_of(model, mixer, source, destination, alpha, beta, ramp)
-            asked = Request.model_validate({"prompt": text, "setting": setting, "prefill": prefill, "bos": bos})
+            asked = _ScoreRequest.model_validate({"text": text, "prefill": prefill, "bos": bos})
             budget = whole_number("token budget", max_tokens, 2, max(SCORE_BUDGETS))
-            excerpt = Excerpt(texts.from_pasted(asked.prompt), budget, DEFAULT_WINDOW, asked.bos)
-            return service.score(model, excerpt, runnable(asked.setting), asked.prefill)
+            excerpt = Excerpt(texts.from_pasted(asked.text), budget, DEFAULT_WINDOW, asked.bos)
+            return service.score(model, excerpt, setting, asked.prefill)
 
         yield from _replies(start)
 

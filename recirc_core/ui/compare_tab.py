@@ -58,7 +58,7 @@ class CompareTab:
         with gr.Row():
             start = gr.Button("Compare", variant="primary", scale=3, elem_id="compare")
             self.jobs.stop_button(elem_id="stop")
-        self.status = html(elem_id="status")
+        self.status = self.jobs.status_line("status")
         with gr.Accordion("More options", open=False):
             for row in (
                 (controls.length, controls.temperature, controls.seed),

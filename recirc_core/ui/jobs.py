@@ -3,22 +3,30 @@
 import logging
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import gradio as gr
 
 from recirc_core.engine.steps import Result, relay
-from recirc_core.errors import InputError
+from recirc_core.errors import InputError, Paused
 from recirc_core.experiments.jobs import Job, Progress
 from recirc_core.experiments.lab import Experiment
 from recirc_core.serving.service import Service
 from recirc_core.serving.worker import LONGEST_LINE, RUNNING_IN_A_LINE, TURN_SECONDS
 from recirc_core.ui import views
 from recirc_core.ui.visit import Ticket, Visit
-from recirc_core.ui.widgets import INSTANT, Values
+from recirc_core.ui.widgets import INSTANT, Values, html, script
 
 JOBS_AT_ONCE = 3 * LONGEST_LINE + 8  # more than the worker takes, so that it is the one to say "busy"
 Updates = Generator[Values, None, None]
+_QUEUED: dict[str, Any] = {
+    "show_progress": "hidden",
+    "api_visibility": "private",
+    "trigger_mode": "multiple",
+    "concurrency_limit": JOBS_AT_ONCE,
+    "concurrency_id": "jobs",
+}
 _log = logging.getLogger(__name__)
 
 
@@ -43,6 +51,11 @@ class Jobs:
 
     def __init__(self, service: Service, visit: gr.State) -> None:
         self.service, self.visit = service, visit
+        self._outputs: dict[gr.HTML, list[Any]] = {}  # of all the jobs that share a status line
+
+    @staticmethod
+    def status_line(elem_id: str | None = None) -> gr.HTML:
+        return html(elem_id=elem_id, js_on_load=script("status"))
 
     def on(
         self,
@@ -54,32 +67,43 @@ class Jobs:
     ) -> None:
         """A job takes over from the same visitor's earlier one with the same status line."""
 
-        def handle(values: Values, event: gr.EventData) -> Iterator[Values]:
-            tickets, ticket = values[self.visit].tickets, Ticket(status)
-            if earlier := tickets.get(status):
-                earlier.stopped = earlier.replaced = True
-            tickets[status] = ticket
-            try:
-                yield from job(values | {Ticket: ticket, gr.EventData: event})
-            except _Stopped:
-                yield {status: gr.skip() if ticket.replaced else views.notice("Stopped.")}
-            except InputError as error:
-                yield {status: views.problem(str(error))}
-            except Exception as error:  # Gradio would leave the progress bar standing.
-                _log.exception("A job failed")
-                said = f"Something went wrong on the server ({type(error).__name__}). Your input is kept."
-                yield {status: views.problem(said)}
+        def start(values: Values, event: gr.EventData) -> Iterator[Values]:
+            yield from self._attempt(job, values | {gr.EventData: event}, status)
 
-        trigger(
-            handle,
-            {self.visit, *inputs},
-            list(dict.fromkeys([status, *outputs])),
-            show_progress="hidden",
-            api_visibility="private",
-            trigger_mode="multiple",
-            concurrency_limit=JOBS_AT_ONCE,
-            concurrency_id="jobs",
-        )
+        trigger(start, {self.visit, *inputs}, list(dict.fromkeys([status, *outputs])), **_QUEUED)
+        self._outputs.setdefault(status, []).extend(outputs)
+
+    def wire_go_on(self) -> None:
+        """Once every job is wired. A paused job goes on with the values that it began with."""
+
+        def go_on(status: gr.HTML, visit: Visit) -> Iterator[Values]:
+            ticket = visit.tickets.get(status)
+            if ticket and ticket.resume and not ticket.stopped:
+                yield from ticket.resume()
+            else:
+                yield {status: views.notice("That job has ended. Start it again: what was measured is kept.")}
+
+        for status, outputs in self._outputs.items():
+            status.submit(partial(go_on, status), self.visit, list(dict.fromkeys([status, *outputs])), **_QUEUED)
+
+    def _attempt(self, job: Callable[[Values], Updates], values: Values, status: gr.HTML) -> Iterator[Values]:
+        tickets, ticket = values[self.visit].tickets, Ticket(status)
+        if earlier := tickets.get(status):
+            earlier.stopped = earlier.replaced = True
+        tickets[status] = ticket
+        try:
+            yield from job(values | {Ticket: ticket})
+        except _Stopped:
+            yield {status: gr.skip() if ticket.replaced else views.notice("Stopped.")}
+        except Paused as error:
+            ticket.resume = partial(self._attempt, job, values, status)
+            yield {status: views.render("page.paused", str(error))}
+        except InputError as error:
+            yield {status: views.problem(str(error))}
+        except Exception as error:  # Gradio would leave the progress bar standing.
+            _log.exception("A job failed")
+            said = f"Something went wrong on the server ({type(error).__name__}). Your input is kept."
+            yield {status: views.problem(said)}
 
     def run(
         self,

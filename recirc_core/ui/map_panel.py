@@ -32,7 +32,7 @@ class MapPanel:
         card = controls.offer.default
         self.chart = chart(_pickable(card, card.heatmap), elem_id="heatmap")
         self.measure_button = gr.Button("Measure the map", size="md", elem_id="measure")
-        self.status = html(elem_id="map-status")
+        self.status = self.jobs.status_line("map-status")
         with gr.Accordion("About this map, and what to measure it on", open=False):
             self.about = html(render("page.about_map", card.heatmap))
             self.text = own.chooser()

@@ -64,6 +64,7 @@ class Page:
             with gr.Tab(runs_tab.TITLE):
                 self.runs = runs_tab.RunsTab(jobs, controls, self.compare.result)
         self.timer = gr.Timer(1)
+        jobs.wire_go_on()
 
     def _wire(self) -> None:
         controls, compare = self.controls, self.compare

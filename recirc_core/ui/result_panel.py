@@ -8,6 +8,7 @@ from recirc_core import tables
 from recirc_core.errors import InputError
 from recirc_core.links import to_link
 from recirc_core.records import Answers, MixerCard, Run
+from recirc_core.serving import owner
 from recirc_core.serving.offer import Offer
 from recirc_core.serving.service import Service
 from recirc_core.ui.report import report
@@ -84,7 +85,7 @@ def _link(offer: Offer, visit: Visit) -> str:
             offer.mixer(run.score.provenance.model, setting.digest)
     except InputError as error:
         return problem(str(error))
-    return render("result.link", to_link(run.score.provenance.model, run.request))
+    return render("result.link", owner.space_page(), to_link(run.score.provenance.model, run.request))
 
 
 def _tokens_csv(visit: Visit) -> tuple[str, str]:

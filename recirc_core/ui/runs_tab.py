@@ -2,14 +2,16 @@
 
 import gradio as gr
 
-from recirc_core import tables, texts
-from recirc_core.errors import Busy, InputError
+from recirc_core import tables
+from recirc_core.data import texts
+from recirc_core.data.reader import clean
+from recirc_core.errors import Busy, InputError, Paused
 from recirc_core.experiments.jobs import stage
 from recirc_core.ui import views
 from recirc_core.ui.controls import Controls
+from recirc_core.ui.file_input import FileInput
 from recirc_core.ui.jobs import Jobs, Updates
 from recirc_core.ui.result_panel import ResultPanel, shown_run
-from recirc_core.ui.uploads import uploaded
 from recirc_core.ui.visit import Visit
 from recirc_core.ui.widgets import INSTANT, Values, download, html
 
@@ -22,20 +24,24 @@ class RunsTab:
         self.jobs, self.controls, self.result = jobs, controls, result
         self.current_setting = html()
         with gr.Row():
-            self.prompts = gr.Textbox(
-                label="Run a list of prompts, one on each line", lines=5, max_lines=5, elem_id="prompt-list"
-            )
-            self.file = gr.File(label="Or a .csv or .jsonl file with one prompt in each row", height=160)
+            with gr.Column():
+                self.prompts = gr.Textbox(
+                    label="Run a list of prompts, one on each line", lines=10, max_lines=10, elem_id="prompt-list"
+                )
+            with gr.Column():
+                self.files = FileInput(jobs.service, "prompt-files", texts.prompts_of, "prompt")
+                self.files.render()
         with gr.Row():
             start = gr.Button("Run and pin them all", variant="primary", scale=3, elem_id="run-list")
             jobs.stop_button()
-        self.status = html(elem_id="runs-status")
+        self.status = self.jobs.status_line("runs-status")
         self.table = html(views.render("result.table", []), elem_id="pinned")
         with gr.Row():
             download("Download the table (CSV)", _table_csv, jobs.visit, self.status)
             clear = gr.Button("Unpin all", size="md")
 
-        jobs.on(start.click, self.run_list, [*controls.of_request, self.prompts, self.file], [self.table], self.status)
+        inputs = [*controls.of_request, self.prompts, *self.files.inputs]
+        jobs.on(start.click, self.run_list, inputs, [self.table], self.status)
         result.pin.click(self.pin, jobs.visit, [self.table, result.status], **INSTANT)
         clear.click(self.unpin_all, jobs.visit, self.table, **INSTANT)
 
@@ -56,24 +62,25 @@ class RunsTab:
     def run_list(self, values: Values) -> Updates:
         visit, card, template = values[self.jobs.visit], self.controls.card(values), self.controls.request(values)
         prompts = _lines(values[self.prompts] or "")
-        if values[self.file]:
-            path = uploaded(values[self.file])
-            documents = self.jobs.service.aside(lambda: texts.from_files([path])).documents
-            prompts += _lines(documents[0]) if path.suffix.lower() in texts.PROSE else documents
+        for file in self.files.read(values):
+            prompts += self.files.parse(values, file)
         if not prompts:
             raise InputError("The list is empty. Write one prompt on each line.")
-        _check_room(visit, len(prompts))
+        # Those that are pinned already are not run again, so a list that was stopped goes on.
+        pinned = [run.request.model_dump() for run in visit.pinned if run.score.provenance.model == card.name]
+        _check_room(visit, len(prompts) - len(pinned))
+        requests = [template.model_copy(update={"prompt": prompt}) for prompt in prompts]
+        waiting = {number: request for number, request in enumerate(requests) if request.model_dump() not in pinned}
+        _check_room(visit, len(waiting))
 
-        problems = []
-        for number, prompt in enumerate(prompts):
+        problems: list[str] = []
+        for number, request in waiting.items():
             try:
-                request = template.model_copy(update={"prompt": prompt})
                 label, done = f"Prompt {number + 1} of {len(prompts)}", number / len(prompts)
                 job = stage(self.jobs.service.compare(card.name, request, in_bulk=True), label, done, done)
                 visit.pinned.append((yield from self.jobs.follow(values, job)))
             except Busy as error:
-                problems.append(f"The list stopped at prompt {number + 1}. {error}")
-                break
+                raise Paused(" ".join([*problems, f"The list stopped at prompt {number + 1}. {error}"])) from error
             except InputError as error:
                 problems.append(f"Prompt {number + 1} was left out. {error}")
             yield {self.table: views.render("result.table", visit.pinned)}
@@ -81,7 +88,7 @@ class RunsTab:
 
 
 def _lines(text: str) -> list[str]:
-    return [line for line in texts.clean(text).split("\n") if line.strip()]
+    return [line for line in clean(text).split("\n") if line.strip()]
 
 
 def _check_room(visit: Visit, more: int) -> None:

@@ -4,7 +4,8 @@ from functools import partial
 
 import gradio as gr
 
-from recirc_core import texts, wording
+from recirc_core import wording
+from recirc_core.data import texts
 from recirc_core.experiments.sweep import every_strength, sweep
 from recirc_core.experiments.tune import Plan, split, tune
 from recirc_core.experiments.windows import Excerpt, on_excerpt
@@ -40,12 +41,12 @@ class SearchTab:
                 with gr.Row():
                     self.find_button = gr.Button("Find a good setting", variant="primary", scale=4, elem_id="tune")
                     jobs.stop_button()
-                self.verdict = html(elem_id="tune-status")
+                self.verdict = self.jobs.status_line("tune-status")
                 self.use_button = gr.Button("Use this setting", visible=False, elem_id="use-found")
             with gr.Column():
                 html(views.render("page.about_curve"))
                 self.curve_button = gr.Button("Draw the strength curve", elem_id="draw-curve")
-                self.curve_status = html()
+                self.curve_status = self.jobs.status_line()
                 self.curve = chart(elem_id="curve")
         self.outputs = [self.verdict, self.use_button, self.curve_status, self.curve]
 

@@ -1,9 +1,11 @@
 """Starting the server. The page is up at once, and the model loads behind it."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+from urllib.request import getproxies
 
 import gradio as gr
 from starlette.middleware import Middleware
@@ -48,6 +50,7 @@ THEME = gr.themes.Base(
 
 
 def launch(models: Sequence[str], port: int | None) -> None:
+    _exempt_self_from_proxy()
     logins, worker = owner.logins(), Worker()
     worker.take_all_cores()
     service = Service(Offer.from_owner(models), worker)
@@ -84,6 +87,15 @@ def launch(models: Sequence[str], port: int | None) -> None:
         raise InputError(f"The server could not start: {error}") from error
     finally:
         service.close()
+
+
+def _exempt_self_from_proxy() -> None:
+    """Gradio requests its own address as it starts, and would send that request to the proxy."""
+    if proxies := getproxies():
+        own = ["localhost", "127.0.0.1", "::1", os.environ.get("GRADIO_SERVER_NAME", "").strip("[]")]
+        # Setting no_proxy alone would hide the proxies that Windows and macOS keep in their own settings.
+        os.environ.update({f"{scheme}_proxy": address for scheme, address in proxies.items()})
+        os.environ["no_proxy"] = ",".join(filter(None, [proxies.get("no"), *own]))
 
 
 def _refuse(request: Request) -> Response:

@@ -7,7 +7,9 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from recirc_core import texts
+from recirc_core.data import texts
+from recirc_core.data.items import items_of
+from recirc_core.data.reader import read_file
 from recirc_core.experiments.lab import Experiment
 from recirc_core.experiments.windows import Excerpt, on_excerpt
 from recirc_core.locations import bundled
@@ -89,7 +91,7 @@ def _map_of_task(name: TaskName, limit: int, chosen: Choices) -> Experiment[Any]
 
 
 def _benchmark(benchmark: Benchmark, file: str, chosen: Choices) -> Experiment[Any]:
-    rows = texts.json_lines(bundled("assets") / "tasks" / file)
+    rows = items_of(read_file(bundled("assets") / "tasks" / file))
     benchmark = replace(benchmark, rows=rows, bos=None if chosen.bos else False, title=f"bundled {file[:-6]}")
     return partial(evaluate, benchmark=benchmark, setting=chosen.setting, prefill=chosen.prefill)
 

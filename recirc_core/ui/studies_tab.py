@@ -2,7 +2,7 @@
 
 import gradio as gr
 
-from recirc_core import texts
+from recirc_core.data import texts
 from recirc_core.studies.results import Influence, TaskMap, TaskResult
 from recirc_core.ui.controls import Controls
 from recirc_core.ui.jobs import Jobs, Updates
@@ -25,7 +25,7 @@ class StudiesTab:
         with gr.Row():
             start = gr.Button("Run this experiment", variant="primary", scale=3, elem_id="run-study")
             jobs.stop_button()
-        self.status = html()
+        self.status = self.jobs.status_line()
         self.tokens = html(elem_id="study-tokens", js_on_load=script("tokens"))
         self.findings = html(elem_id="study-findings")
         with gr.Row():

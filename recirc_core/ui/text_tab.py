@@ -20,20 +20,15 @@ class TextTab:
         with gr.Row():
             with gr.Column():
                 own.pasted.render()
+                self.budget = budget_picker(
+                    "Read up to", SCORE_BUDGETS, 2048, f"From the start, in windows of {DEFAULT_WINDOW:,}."
+                )
             with gr.Column():
                 own.files.render()
-                with gr.Row():
-                    own.column.render()
-                    self.budget = budget_picker(
-                        "Read up to",
-                        SCORE_BUDGETS,
-                        2048,
-                        f"From the start, in windows of {DEFAULT_WINDOW:,}.",
-                    )
         with gr.Row():
             start = gr.Button("Score this text", variant="primary", scale=3, elem_id="score")
             jobs.stop_button()
-        self.status = html(elem_id="score-status")
+        self.status = self.jobs.status_line("score-status")
         self.panel = ScorePanel("text-deltas", jobs.visit, lambda visit: visit.score)
         with gr.Row():
             download("Download these tokens (CSV)", _tokens_csv, jobs.visit, self.status)

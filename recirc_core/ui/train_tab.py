@@ -7,11 +7,12 @@ from typing import get_args
 
 import gradio as gr
 
-from recirc_core import texts, wording
+from recirc_core import wording
 from recirc_core.adaptive.course import Course, take_course
 from recirc_core.adaptive.material import Material, split
 from recirc_core.adaptive.storage import zipped
 from recirc_core.adaptive.training import Design, recipe_for
+from recirc_core.data import texts
 from recirc_core.errors import InputError
 from recirc_core.models.trained import TrainedMixer
 from recirc_core.records import LossCurve, Recipe, Variant
@@ -44,7 +45,7 @@ class TrainTab:
             self.start = gr.Button("Train", variant="primary", scale=3, elem_id="train")
             jobs.stop_button(elem_id="stop-training")
             self.keep = gr.Button("Keep it as it is", visible=False, elem_id="keep-mixer")
-        self.status = html(elem_id="train-status")
+        self.status = self.jobs.status_line("train-status")
         self.verdict = html(elem_id="train-verdict")
         with gr.Row(visible=False) as self.actions:
             use = gr.Button("Use this mixer", size="md", elem_id="use-mixer")

@@ -8,8 +8,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from recirc_core.adaptive.storage import MAX_MIXER_BYTES
+from recirc_core.data.reader import MAX_FILE_BYTES
 from recirc_core.errors import InputError
-from recirc_core.texts import MAX_FILE_BYTES
 
 UPLOADS_KEPT_BYTES = 2**30
 LARGEST_EVENT_BYTES = 6 * MAX_FILE_BYTES  # the longest text that can be pasted, even if JSON escapes all of it

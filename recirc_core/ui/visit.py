@@ -1,7 +1,9 @@
 """One visitor's state."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import gradio as gr
 
@@ -18,6 +20,7 @@ class Ticket:
     status: gr.HTML  # the line that shows its progress
     stopped: bool = False
     replaced: bool = False  # by a newer job, whose line it must leave alone
+    resume: Callable[[], Iterator[dict[Any, Any]]] | None = None  # if it is paused
 
 
 @dataclass

@@ -25,13 +25,13 @@ def free_port():
 
 
 @contextmanager
-def running_app(home, **environment):
+def running_app(home, command=(APP,), **environment):
     port = free_port()
     own = {"RECIRC_HOME": str(home), "RECIRC_MODELS": "", "GRADIO_SERVER_PORT": str(port), "PYTHONUNBUFFERED": "1"}
     log = home / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(
-            [sys.executable, APP], env=os.environ | own | environment, stdout=output, stderr=output
+            [sys.executable, *command], cwd=APP.parent, env=os.environ | own | environment, stdout=output, stderr=output
         )
     try:
         deadline = time.monotonic() + 120

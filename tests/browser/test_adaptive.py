@@ -44,7 +44,7 @@ def test_a_visitor_trains_a_mixer_and_brings_it_to_another_server(visit, tiny_ap
         later.get_by_role("radio", name="Adaptive").check()
         compare(later, "The owner's")
         later.get_by_role("button", name="Get a link").click()
-        linked = visit(box(later, "link").input_value())
+        linked = visit(box(later, "link").input_value().replace("https://huggingface.co/spaces/owner/space", address))
         expect(linked.get_by_role("radio", name="Adaptive")).to_be_checked()
         expect(box(linked, "mixer")).to_have_value(re.compile("^4→1"))
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from recirc_core import texts
+from recirc_core.data import texts
 from tests.browser.helpers import box, choose, click_cells, compare, expect_pair, measured_cells, point
 
 

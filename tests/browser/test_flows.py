@@ -5,7 +5,7 @@ import re
 import pandas as pd
 from playwright.sync_api import expect
 
-from recirc_core import texts
+from recirc_core.data import texts
 from tests.browser.helpers import (
     box,
     choose,
@@ -20,6 +20,7 @@ from tests.browser.helpers import (
     running_app,
     upload,
 )
+from tests.documents import page_of, save_pdf
 
 HOSTILE = '=<img src="http://127.0.0.1:9/x"><b>${7*7}</b> {{value}} @children </script> <end_of_turn> 🦀 日本語'
 
@@ -159,16 +160,34 @@ def test_the_visitors_own_text(visit, tiny_app, tmp_path):
     expect(page.locator("#own-files .download")).to_be_visible()
     page.locator("#score").click()
     expect(page.locator("#score-status")).to_contain_text("several columns")
-    page.get_by_label("Column that holds").fill("body")
+    page.get_by_label("Column that holds the text").fill("body")
     page.locator("#score").click()
-    for words in ("% of Mine.CSV: 2,048 tokens", "noise", "tuned on this text", "inflates gains"):
+    for words in ("% of Mine.CSV (UTF-16): 2,048 tokens", "noise", "tuned on this text", "inflates gains"):
         expect(page.locator("#text-deltas-summary")).to_contain_text(words)
 
     open_tab(page, "Compare")
     page.get_by_role("button", name="About this map").click()
     page.get_by_role("radio", name="Your own text").check()
     page.locator("#measure").click()
-    expect(page.locator("#heatmap")).to_contain_text("of Mine.CSV, no BOS")
+    expect(page.locator("#heatmap")).to_contain_text("of Mine.CSV (UTF-16), no BOS")
+
+
+def test_an_upload_shows_what_was_read(visit, tiny_app, tmp_path):
+    page = visit(tiny_app)
+    open_tab(page, "Your own text")
+    page.locator("#own-files input[type=file]").set_input_files(save_pdf(tmp_path / "a.pdf", page_of("<b>A café")))
+    expect(page.locator("#own-files-preview q")).to_have_text("<b>A café")
+    page.locator("#score").click()
+    expect(page.locator("#text-deltas .tokens")).to_have_text("<b>A café")
+
+    open_tab(page, "Pinned runs")
+    (tmp_path / "list.txt").write_bytes("Да".encode("cp1251"))
+    page.locator("#prompt-files input[type=file]").set_input_files(tmp_path / "list.txt")
+    expect(page.locator("#prompt-files-preview")).to_contain_text("is in doubt")
+    choose(page, "prompt-files-encoding", "Cyrillic (Windows-1251)")
+    expect(page.locator("#prompt-files-preview")).to_contain_text("list.txt (Windows-1251)")
+    page.locator("#run-list").click()
+    expect(page.locator("#pinned td:first-child")).to_have_text(["Да"])
 
 
 def test_the_strength_curve_and_the_search(visit, tiny_app):

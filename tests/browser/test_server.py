@@ -1,6 +1,7 @@
 """The server as others reach it: its endpoints, what it keeps to itself, a login, and ZeroGPU."""
 
 import json
+import re
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -10,8 +11,9 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 from playwright.sync_api import expect
 
-from recirc_core import Recirculation, texts
-from tests.browser.helpers import compare, open_tab, running_app
+from recirc_core import Recirculation
+from recirc_core.data import texts
+from tests.browser.helpers import box, compare, free_port, open_tab, running_app
 
 SETTING = {"source": 4, "destination": 1, "alpha": 0.5}
 
@@ -49,6 +51,7 @@ def test_the_named_endpoints(client, model):
         ({"model": "/etc"}, "not offered"),
         ({"mixer": "/etc"}, "only a mixer that the owner offers"),
         ({"alpha": "NaN"}, "finite"),
+        ({"alpha": 10**400}, "finite"),
         ({"source": 6}, "out of range"),
         ({"ramp": [1]}, "whole number"),
         ({"prefill": "x"}, "prefill"),
@@ -57,6 +60,11 @@ def test_the_named_endpoints(client, model):
 def test_the_server_checks_every_value(client, endpoint, bad, cause):
     with pytest.raises(AppError, match=cause):
         client.predict("Hello", **SETTING | bad, api_name=endpoint)
+
+
+def test_the_score_endpoint_speaks_of_its_own_arguments(client):
+    with pytest.raises(AppError, match=r"^text: "):
+        client.predict(None, **SETTING, api_name="/score")
 
 
 def test_neither_uploads_nor_the_servers_files_are_handed_out(visit, tiny_app, tmp_path):
@@ -70,18 +78,27 @@ def test_neither_uploads_nor_the_servers_files_are_handed_out(visit, tiny_app, t
         assert status_of(f"{tiny_app}gradio_api/file={path}") == 403
 
 
-def test_a_login_guards_a_zero_gpu_server(visit, browser, checkpoint, tmp_path):
-    environment = {"RECIRC_LOGINS": "ada:open sesame", "RECIRC_MODELS": checkpoint(), "SPACES_ZERO_GPU": "true"}
-    environment |= {
-        "PYTHONPATH": str(Path(__file__).parents[1] / "stand_ins"),
-        "GPU_QUOTA": "15",
-        "OMP_NUM_THREADS": "1",
-    }
-    with running_app(tmp_path, **environment) as address, browser.new_context() as context:
+def test_a_zero_gpu_space_behind_a_login_and_a_proxy(visit, browser, checkpoint, tmp_path):
+    environment = {"RECIRC_LOGINS": "ada:open sesame", "RECIRC_MODELS": checkpoint(), "OMP_NUM_THREADS": "1"}
+    environment |= {"SPACE_ID": "own/app", "http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    # Each call outlasts its token, and the quota covers three.
+    command = ["-m", "tests.zero_gpu", "--token-seconds=30", "--extra-seconds=39", "--slowness=20"]
+    with running_app(tmp_path, command, **environment) as address, browser.new_context() as context:
         assert status_of(f"{address}gradio_api/call/compare", {"data": ["Hello", 4, 1, 0.5]}) == 401
         context.request.post(f"{address}login", form={"username": "ada", "password": "open sesame"})
         page = visit(address, storage_state=context.storage_state())
         compare(page, "On the GPU")
-        page.locator("#compare").click()
-        expect(page.locator("#status")).to_contain_text("minutes a day")
+        page.get_by_role("button", name="Get a link").click()
+        expect(box(page, "link")).to_have_value(re.compile(r"^https://huggingface\.co/spaces/own/app\?v=1&"))
+
+        open_tab(page, "Pinned runs")
+        box(page, "prompt-list").fill("One\nTwo\nThree")
+        page.locator("#run-list").click()
+        expect(page.locator("#runs-status")).to_contain_text(re.compile("stopped at prompt 2.*time is up"))
+        box(page, "prompt-list").fill("Not this")
+        page.get_by_role("button", name="Go on").click()
+        expect(page.locator("#runs-status")).to_contain_text(re.compile("stopped at prompt 3.*time is up"))
+        page.get_by_role("button", name="Go on").click()
+        expect(page.locator("#runs-status")).to_contain_text("minutes a day")
+        expect(page.locator("#pinned td:first-child")).to_have_text(["One", "Two"])
         page.close()

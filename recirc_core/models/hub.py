@@ -1,0 +1,76 @@
+"""Downloads from the Hugging Face Hub. All of a model's files come from one commit, though `main` may move."""
+
+from functools import cache
+from pathlib import Path
+
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+)
+
+from recirc_core.errors import ModelUnavailable
+
+PROBE_SECONDS = 4
+
+
+@cache
+def commit_of(name: str) -> str:
+    """Where `main` was when this process first asked."""
+    try:
+        # Unlike a download, this neither retries nor hides the reason for a refusal.
+        return get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=PROBE_SECONDS).commit_hash or "main"
+    except Exception as error:  # The HTTP client's errors differ between versions of huggingface_hub.
+        raise ModelUnavailable(f"The model {name!r} is not available: {cause_of(error, 'config.json')}.") from None
+
+
+def download_file(name: str, file: str) -> Path | None:
+    """None if the model has no such file."""
+    commit = commit_of(name)
+    try:
+        return Path(hf_hub_download(name, file, revision=commit, etag_timeout=PROBE_SECONDS))
+    except RemoteEntryNotFoundError:
+        return None
+    except Exception as error:
+        raise _failure(name, error) from error
+
+
+def download_snapshot(name: str, patterns: list[str]) -> Path:
+    commit = commit_of(name)
+    try:
+        folder = Path(snapshot_download(name, revision=commit, allow_patterns=patterns, ignore_patterns="*/*"))
+        # A download by commit leaves no reference in the cache, and the next start finds the model by this one.
+        (references := folder.parents[1] / "refs").mkdir(exist_ok=True)
+        (references / "main").write_text(folder.name)
+    except Exception as error:
+        raise _failure(name, error) from error
+    return folder
+
+
+def cause_of(error: BaseException, file: str) -> str:
+    """Why a file could not be had, for a name that is not a folder either."""
+    if not isinstance(error, HfHubHTTPError) and isinstance(error.__cause__, HfHubHTTPError):
+        error = error.__cause__  # A download reports a refusal as a missing local file.
+    match error:
+        case HfHubHTTPError(server_message=str(said)) if "fine-grained token" in said:
+            return (
+                "it is gated, and your fine-grained token may not read gated models. At huggingface.co/settings/tokens "
+                "tick its box “Read access to contents of all public gated repos you can access”, or use a Read token"
+            )
+        case GatedRepoError():
+            return "it is gated: accept its licence on huggingface.co and set HF_TOKEN to a token of that account"
+        case RepositoryNotFoundError() | HFValidationError():
+            return "there is no such folder, and no such repository on Hugging Face (a private one needs HF_TOKEN)"
+        case RemoteEntryNotFoundError():
+            return f"Hugging Face has no {file} for it"
+        case HfHubHTTPError(response=response, server_message=said):
+            advice = ". Set HF_TOKEN to a valid token, or unset it" * (response.status_code == 401)
+            return f"Hugging Face refused it (HTTP {response.status_code}{f': {said[:200]}' if said else ''}){advice}"
+    return "there is no such folder, and Hugging Face could not be reached"
+
+
+def _failure(name: str, error: Exception) -> ModelUnavailable:
+    return ModelUnavailable(f"The download of {name} failed, and will resume next time: {error}")
