@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import expect
 
 APP = Path(__file__).parents[2] / "app.py"
@@ -41,6 +42,8 @@ def running_app(home, command=(APP,), **environment):
             time.sleep(0.1)
         yield f"http://127.0.0.1:{port}/"
     finally:
+        for process in psutil.Process(server.pid).children(recursive=True) if server.poll() is None else []:
+            process.kill()  # ZeroGPU's workers
         server.kill()
         server.wait()
     assert "Traceback" not in log.read_text(), log.read_text()

@@ -102,3 +102,14 @@ def test_a_zero_gpu_space_behind_a_login_and_a_proxy(visit, browser, checkpoint,
         expect(page.locator("#runs-status")).to_contain_text("minutes a day")
         expect(page.locator("#pinned td:first-child")).to_have_text(["One", "Two"])
         page.close()
+
+
+def test_the_endpoints_take_their_arguments_in_the_released_order(client):
+    setting = "source destination alpha model beta ramp"
+    released = {
+        "/compare": f"prompt {setting} max_new_tokens temperature seed prefill bos mixer".split(),
+        "/score": f"text {setting} max_tokens prefill bos mixer".split(),
+    }
+    endpoints = client.view_api(return_format="dict")["named_endpoints"]
+    for name, arguments in released.items():
+        assert [each["parameter_name"] for each in endpoints[name]["parameters"]][: len(arguments)] == arguments
