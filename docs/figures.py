@@ -9,8 +9,8 @@ import pandas as pd
 import plotly.express as px
 from playwright.sync_api import Page, expect, sync_playwright
 
-from recirc_core.data import texts
-from recirc_core.serving.offer import FALLBACK
+from recirc_core.data.dataset import HELD_OUT_PASSAGES
+from recirc_core.serving.catalog import FALLBACK
 from tests.browser.helpers import box, chromium_path, open_tab, running_app
 
 IMAGES = Path(__file__).parent / "images"
@@ -41,7 +41,7 @@ def screenshots(page: Page) -> None:
         expect(page.locator("#curve")).to_contain_text("at each strength")
         between("curve.png", "#masthead", "#curve")
         open_tab(page, "Your own text")
-        box(page, "own-text").fill(texts.passages("held-out").documents[0])
+        box(page, "own-text").fill(HELD_OUT_PASSAGES.texts[0])
         page.locator("#score").click()
         expect(page.locator("#text-deltas-summary")).to_contain_text("noise")
         between("own-text.png", "#masthead", "#text-deltas-summary")

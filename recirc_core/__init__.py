@@ -6,11 +6,11 @@ torch is imported with the first call, so that a command can hear Ctrl-C before 
 import os
 from typing import TYPE_CHECKING
 
-from recirc_core.locations import ensure_temporary_folder
-from recirc_core.settings import Recirculation, path_or_name
+from recirc_core.paths import ensure_temporary_folder
+from recirc_core.settings import Recirculation, Setting, path_or_name
 
 if TYPE_CHECKING:
-    from recirc_core.models.model import Model, Trained
+    from recirc_core.models.model import Model
 
 __all__ = ["Recirculation", "load", "load_mixer"]
 
@@ -28,8 +28,8 @@ def load(name: str | os.PathLike[str], device: str = "auto", dtype: str = "auto"
     return loading.load(path_or_name("model", name), device, dtype)
 
 
-def load_mixer(name: str | os.PathLike[str]) -> "Trained":
+def load_mixer(name: str | os.PathLike[str]) -> Setting:
     """Load a trained mixer from a folder, a zip file or the Hub. It goes wherever a `Recirculation` does."""
-    from recirc_core.adaptive import storage
+    from recirc_core.storage import mixers
 
-    return storage.load_mixer(path_or_name("mixer", name))
+    return mixers.load_mixer(path_or_name("mixer", name))

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from recirc_core.errors import InputError
 
@@ -58,6 +58,35 @@ def _shown(value: object) -> str:
     return "one so large" if isinstance(value, int) and abs(value) > sys.float_info.max else reprlib.repr(value)
 
 
+class Setting(Protocol):
+    """A `Recirculation` or a trained mixer, as the public interface takes it."""
+
+    @property
+    def source(self) -> int: ...
+    @property
+    def destination(self) -> int: ...
+    def length_warning(self, tokens: int) -> str | None: ...
+
+
+class Strength(NamedTuple):
+    """How much is mixed, whatever the pair of layers."""
+
+    alpha: float = PAPER_ALPHA
+    beta: float | Literal["convex"] = 1.0
+    ramp: int = 0
+
+    def checked(self) -> "Strength":
+        """As plain floats and ints, so that equal settings have equal cache keys."""
+        if isinstance(self.beta, str) and self.beta != "convex":
+            raise InputError(f'The beta must be a number or "convex", not {self.beta!r}.')
+        alpha = real_number("strength (alpha)", self.alpha, 0, 1)
+        beta = self.beta if isinstance(self.beta, str) else real_number("beta", self.beta, 0, MAX_BETA)
+        return Strength(alpha, beta, whole_number("ramp", self.ramp, 0, MAX_RAMP))
+
+    def __str__(self) -> str:
+        return f"{self.alpha:g}" + f", beta {self.beta}" * (self.beta != 1) + f", ramp {self.ramp}" * (self.ramp > 0)
+
+
 @dataclass(frozen=True)
 class Recirculation:
     """Mix the output of block `source` into the output of block `destination`. Blocks count from zero.
@@ -73,17 +102,8 @@ class Recirculation:
     ramp: int = 0
 
     def __post_init__(self) -> None:
-        if isinstance(self.beta, str) and self.beta != "convex":
-            raise InputError(f'The beta must be a number or "convex", not {self.beta!r}.')
-        # Stored as plain ints and floats, so that equal settings have equal cache keys.
-        checked = {
-            "source": whole_number("source layer", self.source, 0),
-            "destination": whole_number("destination layer", self.destination, 0),
-            "alpha": real_number("strength (alpha)", self.alpha, 0, 1),
-            "beta": self.beta if isinstance(self.beta, str) else real_number("beta", self.beta, 0, MAX_BETA),
-            "ramp": whole_number("ramp", self.ramp, 0, MAX_RAMP),
-        }
-        for name, value in checked.items():
+        layers = {name: whole_number(f"{name} layer", getattr(self, name), 0) for name in ("source", "destination")}
+        for name, value in (layers | self.strength.checked()._asdict()).items():
             object.__setattr__(self, name, value)
         if self.source <= self.destination:
             raise InputError(
@@ -91,21 +111,19 @@ class Recirculation:
             )
 
     def __str__(self) -> str:
-        return f"{self.source}→{self.destination} at {describe_strength(self.alpha, self.beta, self.ramp)}"
+        return f"{self.source}→{self.destination} at {self.strength}"
 
-
-def describe_strength(alpha: float, beta: float | str, ramp: int) -> str:
-    return f"{alpha:g}" + f", beta {beta}" * (beta != 1) + f", ramp {ramp}" * (ramp > 0)
-
-
-class _HasSource(Protocol):
     @property
-    def source(self) -> int: ...
+    def strength(self) -> Strength:
+        return Strength(self.alpha, self.beta, self.ramp)
+
+    def length_warning(self, tokens: int) -> None:
+        """It was trained on no length."""
 
 
-def check_layers(setting: _HasSource, layers: int) -> None:
-    if setting.source >= layers:
-        raise InputError(f"The source layer {setting.source} is out of range: this model has layers 0 to {layers - 1}.")
+def check_layers(source: int, layers: int) -> None:
+    if source >= layers:
+        raise InputError(f"The source layer {source} is out of range: this model has layers 0 to {layers - 1}.")
 
 
 def parse_beta(text: str) -> float | Literal["convex"]:

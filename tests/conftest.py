@@ -9,18 +9,17 @@ from huggingface_hub import constants
 from hypothesis import settings
 
 from recirc_core import load
-from recirc_core.adaptive.learner import Economy
-from recirc_core.adaptive.lessons import prepare_lessons
-from recirc_core.adaptive.material import Material
-from recirc_core.adaptive.training import Design, Training, recipe_for
 from recirc_core.cli import main
-from recirc_core.data import texts
-from recirc_core.engine.steps import finish
-from recirc_core.experiments.lab import Lab
+from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
+from recirc_core.experiments import Context
+from recirc_core.experiments.train import train_mixer
+from recirc_core.jobs import finish
 from recirc_core.models.hub import commit_of
-from recirc_core.serving.offer import Offer
+from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.service import Service
-from recirc_core.store import Store
+from recirc_core.storage import DiskCache
+from recirc_core.training.config import MemoryOptions, MixerConfig, train_config
+from recirc_core.training.data import prepare_data
 from tests import tiny
 from tests.browser.helpers import free_port
 from tests.hub import serving_models
@@ -61,18 +60,16 @@ def stock():
 
 
 @pytest.fixture
-def lab(model):
-    return Lab(model, Store.default())
+def context(model):
+    return Context(model, DiskCache.default())
 
 
 @pytest.fixture(scope="session")
-def mixer(model):
-    lab, recipe = Lab(model, Store(None)), recipe_for("conditional", steps=3, window=64, learning_rate=0.01)
-    material, held_out = (Material.of(texts.passages(part)) for part in ("tuning", "held-out"))
-    lessons = finish(prepare_lessons(model, material, [(held_out, 64)], recipe, 200))
-    training = Training(lab, Design(4, 1), recipe, lessons)
-    finish(training.learn(lab, Economy()))
-    return finish(training.conclude(lab))
+def mixer(model, tmp_path_factory):
+    config = train_config("conditional", steps=3, window=64, learning_rate=0.01)
+    data = finish(prepare_data(model, config, TUNING_PASSAGES, [(HELD_OUT_PASSAGES, 64)], 200))
+    context, folder = Context(model, DiskCache(None)), tmp_path_factory.mktemp("mixer")
+    return finish(train_mixer(context, MixerConfig(4, 1), config, data, MemoryOptions(), folder))
 
 
 @pytest.fixture
@@ -108,7 +105,7 @@ def serve():
     services = []
 
     def start(*names):
-        services.append(Service(Offer.from_owner(names)))
+        services.append(Service(Catalog(names)))
         return services[-1]
 
     yield start

@@ -113,7 +113,7 @@ def test_sampling_follows_the_tempered_distribution():
 @pytest.mark.parametrize("stop", [tiny.EOS, tiny.END_OF_TURN])
 def test_generation_ends_before_a_stop_token(chat_model, stop):
     script = iter([7, tiny.PAD, stop, 9])
-    with mock.patch("recirc_core.models.model.Sampler", return_value=lambda _: torch.tensor([[next(script)]])):
+    with mock.patch("recirc_core.models.generation.Sampler", return_value=lambda _: torch.tensor([[next(script)]])):
         assert chat_model.generate(IDS, SETTING) == [7, tiny.PAD]
 
 
@@ -121,7 +121,7 @@ def test_interleaved_answers_do_not_disturb_each_other(model):
     settings = [None, SETTING, Recirculation(5, 0, 0.9)]
 
     def streams():
-        return [model.stream(IDS, setting, 10, 1.0, 0, "auto", frozenset()) for setting in settings]
+        return [tiny.stream(model, IDS, setting, 10, 1.0) for setting in settings]
 
     alone = [list(stream) for stream in streams()]
     for step, events in enumerate(zip(*streams(), strict=False)):

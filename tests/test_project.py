@@ -1,12 +1,12 @@
 """What the docs promise about the tree."""
 
-import ast
 import subprocess
 import sys
 import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 import pytest
 from huggingface_hub import RepoCard
 from packaging.requirements import Requirement
@@ -15,41 +15,23 @@ from packaging.specifiers import SpecifierSet
 from recirc_core.serving.space_files import gather
 
 ROOT = Path(__file__).parents[1]
-PACKAGE = ROOT / "recirc_core"
-LEVELS = {
-    "data": -1,
-    "engine": 0,
-    "models": 1,
-    "experiments": 2,
-    "bench": 2,
-    "adaptive": 3,
-    "studies": 3,
-    "serving": 4,
-    "ui": 5,
-    "cli": 6,
-}
 
 
-def imports():
-    """The package's modules, each with those that it imports, at its top or inside a function."""
-    paths = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
-    found = {}
-    for module, path in paths.items():
-        nodes = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)]
-        names = {name for node in nodes for each in node.names for name in (node.module, f"{node.module}.{each.name}")}
-        found[module] = {other for other in paths if f"recirc_core.{other}" in names}
-    return found
+def test_no_module_imports_itself_by_way_of_others():
+    """`make lint` holds the folders to their order. A package's own file only hands names on."""
+    graph = grimp.build_graph("recirc_core", cache_dir=None)
+    modules = {name for name in graph.modules if not graph.find_children(name)}
+    assert len(modules) > 100
+    TopologicalSorter({name: graph.find_modules_directly_imported_by(name) & modules for name in modules}).prepare()
 
 
-def test_imports_run_one_way():
-    graph = imports()
-    TopologicalSorter(graph).prepare()  # It raises on a cycle.
-    del graph["__init__"]
-    assert {module.split(".")[0] for module in graph if "." in module} == LEVELS.keys()
-    crossings = {(module.split(".")[0], other.split(".")[0]) for module in graph for other in graph[module]}
-    assert ("ui", "serving") in crossings
-    levels = {(part, other): (LEVELS.get(part, -0.5), LEVELS.get(other, -2)) for part, other in crossings}
-    assert {(part, other) for (part, other), (own, its) in levels.items() if other != part and its >= own} == set()
+def test_a_command_loads_neither_the_page_nor_the_server(checkpoint):
+    absent = ["gradio", "plotly", "starlette", "recirc_core.ui", "recirc_core.serving.service"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent}))\nfrom recirc_core.cli import main\nmain()"
+    said = subprocess.check_output(
+        [sys.executable, "-c", script, "score", "--model", checkpoint(), "--max-tokens", "20"]
+    )
+    assert b"too short to judge" in said
 
 
 def test_the_python_interface_needs_none_of_the_pages_packages(checkpoint):
@@ -95,12 +77,12 @@ INSTALLED = """
 import sys
 from pathlib import Path
 from recirc_core.cli import main
-from recirc_core.locations import bundled
-from recirc_core.serving.offer import Offer
+from recirc_core.paths import bundled
+from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.service import Service
 from recirc_core.serving.space_files import gather
 from recirc_core.ui.page import Page
-Page(Service(Offer.from_owner([sys.argv[1]])))
+Page(Service(Catalog([sys.argv[1]])))
 print(bundled("assets"), *gather(Path("space"), [], []), sep="\\n")
 main(["score", "--model", sys.argv[1], "--max-tokens", "64"])
 """

@@ -6,9 +6,11 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from recirc_core.adaptive.networks import new_network
-from recirc_core.data import texts
-from recirc_core.records import Variant
+from recirc_core.data.dataset import TUNING_PASSAGES
+from recirc_core.data.windows import Window, Windows
+from recirc_core.engine import as_intervention
+from recirc_core.models.batching import GenerationRequest
+from recirc_core.models.mixer_networks import Variant, new_network
 
 LAYERS, WINDOW, VOCABULARY = 6, 8, 400
 VARIANTS = get_args(Variant)
@@ -82,7 +84,7 @@ def save(family, folder, chats=False):
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
     )
-    tokenizer.train_from_iterator(texts.passages("tuning").documents[:3], trainer)
+    tokenizer.train_from_iterator(TUNING_PASSAGES.texts[:3], trainer)
     tokenizer.post_processor = processors.TemplateProcessing("<bos> $A", special_tokens=[("<bos>", BOS)])
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
@@ -104,3 +106,16 @@ def network(variant, seed=0):
 
 def random_ids(count, seed=0):
     return torch.randint(len(SPECIAL), VOCABULARY, (count,), generator=torch.Generator().manual_seed(seed)).tolist()
+
+
+def intervention_of(setting):
+    return setting and as_intervention(setting)
+
+
+def windows_of(*texts):
+    return Windows([Window(ids, 0) for ids in texts], "given ids")
+
+
+def stream(model, ids, setting, tokens, temperature=0.0, prefill="auto"):
+    request = GenerationRequest(tuple(ids), tokens, temperature, ignore_stop_tokens=True)
+    return model.stream([request], model.prefix_cache(intervention_of(setting), prefill))

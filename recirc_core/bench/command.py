@@ -10,8 +10,8 @@ import transformers
 from typer import Option
 
 from recirc_core.bench.memory import peak_memory
-from recirc_core.bench.subjects import SHAPES, Subject
-from recirc_core.bench.timing import Contest, Figures
+from recirc_core.bench.timing import Figures, Timings
+from recirc_core.bench.workload import SHAPES, Workload
 from recirc_core.data.reader import read_file
 from recirc_core.errors import InputError
 from recirc_core.models import hardware
@@ -52,25 +52,25 @@ def bench(
         raise InputError("Give --source and --destination.")
     setting = Recirculation(source, destination, alpha, parse_beta(beta), ramp)
     file = read_file(text, encoding) if text else None
-    subject = Subject(model or str(shape).lower(), shape is not None, setting, device, dtype, file)
-    check_layers(setting, subject.config().get_text_config().num_hidden_layers)
+    workload = Workload(model or str(shape).lower(), shape is not None, setting, device, dtype, file)
+    check_layers(setting.source, workload.config().get_text_config().num_hidden_layers)
 
     # Memory goes first, while this process holds no model of its own.
-    results: dict[str, Any] = {"memory": peak_memory(subject)} if "memory" in wanted else {}
-    contest = Contest(subject, tokens, repeats, serial)
+    results: dict[str, Any] = {"memory": peak_memory(workload)} if "memory" in wanted else {}
+    timings = Timings(workload, tokens, repeats, serial)
     for part in PARTS[1:]:
         if part in wanted:
             print(f"Measuring {part}", file=sys.stderr)
-            results[part] = contest.sweep(cells) if part == "sweep" else getattr(contest, part)()
+            results[part] = timings.sweep(cells) if part == "sweep" else getattr(timings, part)()
     conditions = {
-        "model": f"random weights, {subject.name} shape" if subject.random else subject.name,
+        "model": f"random weights, {workload.name} shape" if workload.random else workload.name,
         "setting": str(setting),
         **({"text": file.label} if file else {}),
         "tokens": tokens,
-        "rounds": contest.rounds,
-        "device": hardware.describe(contest.model.stack.device),
-        "dtype": contest.model.dtype_name,
-        "cuda_graphs": bool(contest.model.graphs.idle),
+        "rounds": timings.rounds,
+        "device": hardware.describe(timings.model.stack.device),
+        "dtype": timings.model.dtype_name,
+        "cuda_graphs": bool(timings.model.graphs.idle),
         "torch": torch.__version__,
         "transformers": transformers.__version__,
     }

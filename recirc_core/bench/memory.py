@@ -7,36 +7,36 @@ from pathlib import Path
 
 import torch
 
-from recirc_core.bench.contenders import sides, stock_losses
-from recirc_core.bench.subjects import Subject, lengths
-from recirc_core.engine.steps import finish
+from recirc_core.bench.baselines import sides, stock_losses
+from recirc_core.bench.workload import Workload, lengths
+from recirc_core.jobs import finish
 from recirc_core.models import hardware
 from recirc_core.models.loading import adopt
 
 
-def peak_memory(subject: Subject) -> dict[str, float]:
+def peak_memory(workload: Workload) -> dict[str, float]:
     """Stock transformers and our engine each get a fresh process."""
-    if hardware.choose_device(subject.device).type != "cuda" and sys.platform != "linux":
+    if hardware.choose_device(workload.device).type != "cuda" and sys.platform != "linux":
         return {}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        return pool.submit(_of_stock, subject).result() | pool.submit(_of_ours, subject).result()
+        return pool.submit(_of_stock, workload).result() | pool.submit(_of_ours, workload).result()
 
 
-def _of_stock(subject: Subject) -> dict[str, float]:
+def _of_stock(workload: Workload) -> dict[str, float]:
     # Only the short text: on Gemma 3 the long one's logits alone would take 8 GiB.
-    stock, _ = subject.stock()
+    stock, _ = workload.stock()
     short, _ = lengths(stock.config.get_text_config().max_position_embeddings)
     _take_peak(stock.device)
     stock_losses(stock, [0] * short)
     return {f"stock, {short} tokens": _take_peak(stock.device)}
 
 
-def _of_ours(subject: Subject) -> dict[str, float]:
-    model = finish(adopt(*subject.stock()))
-    short, long = (subject.ids(model, count) for count in lengths(model.context))
+def _of_ours(workload: Workload) -> dict[str, float]:
+    model = finish(adopt(*workload.stock()))
+    short, long = (workload.ids(model, count) for count in lengths(model.max_length))
     peaks = {"loading ours": _take_peak(model.stack.device)}
     for name, ids in (("plain", short), ("auto", short), ("exact", short), ("auto", long)):
-        model.token_losses(ids, *sides(subject.setting)[name])
+        model.token_losses(ids, *sides(workload.setting)[name])
         peaks[f"{name}, {len(ids)} tokens"] = _take_peak(model.stack.device)
     return peaks
 

@@ -1,9 +1,9 @@
-"""Timings. The contenders take turns within every repeat, so that a busy machine slows them alike."""
+"""Timings. The candidates take turns within every repeat, so that a busy machine slows them alike."""
 
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import count, pairwise
 from typing import Any
@@ -11,26 +11,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recirc_core.bench.contenders import serial_step, sides, stock_losses, token_by_token
-from recirc_core.bench.subjects import Subject, lengths
-from recirc_core.engine.band import Schedule
-from recirc_core.engine.steps import Steps, finish
+from recirc_core.bench.baselines import serial_step, sides, stock_losses, token_by_token
+from recirc_core.bench.workload import Workload, lengths
+from recirc_core.engine import Schedule, as_intervention
+from recirc_core.jobs import Steps, finish
 from recirc_core.models import hardware
-from recirc_core.models.many import Outcome, batches, every_pair, read_each
-from recirc_core.models.model import DecoderReady, Prefilled
+from recirc_core.models.batching import GenerationRequest
+from recirc_core.models.generation import DecoderReady, Events, Prefilled
+from recirc_core.models.model import token_losses
+from recirc_core.models.multi_setting import Outcome, batches, every_pair, prefill_each
 from recirc_core.settings import Prefill, Recirculation
 
 DECODED_TOKENS = 32
 SWEEP_TOKENS = 256
 Figures = dict[str, float]
-Run = Callable[[], object]
+Call = Callable[[], object]
 
 
-class Contest:
-    def __init__(self, subject: Subject, tokens: int, repeats: int, serial: bool) -> None:
-        self.subject, self.setting, self.repeats, self.serial = subject, subject.setting, repeats, serial
-        self.stock, self.model = subject.both()
-        self.ids = subject.ids(self.model, tokens)
+class Timings:
+    def __init__(self, workload: Workload, tokens: int, repeats: int, serial: bool) -> None:
+        self.workload, self.setting, self.repeats, self.serial = workload, workload.setting, repeats, serial
+        self.stock, self.model = workload.both()
+        self.ids = workload.ids(self.model, tokens)
         self._seconds(partial(stock_losses, self.stock, self.ids))  # This and the next line warm both up.
         self.rounds = self._rounds()
 
@@ -38,22 +40,24 @@ class Contest:
         """Seconds to the first token."""
 
         def ours(setting: Recirculation | None, prefill: Prefill) -> object:
-            return list(self.model.stream(self.ids, setting, 1, 0, 0, prefill, frozenset()))
+            return list(self._stream(setting, 1, prefill))
 
         def serial() -> object:
-            return self.model.stack.readout.logits(token_by_token(self.model, self.ids, self.setting)[-1:])
+            return self.model.stack.lm_head.logits(token_by_token(self.model, self.ids, self.setting)[-1:])
 
-        return self._race(self._field(partial(self.stock, self.model.tensor(self.ids), logits_to_keep=1), ours, serial))
+        return self._interleaved(
+            self._candidates(partial(self.stock, self.model.tensor(self.ids), logits_to_keep=1), ours, serial)
+        )
 
     def scoring(self) -> Figures:
         """Seconds for every token's loss."""
 
         def serial() -> object:
             hidden = token_by_token(self.model, self.ids[:-1], self.setting)
-            return finish(self.model.stack.readout.predict(hidden, self.model.tensor(self.ids)[0, 1:]))
+            return finish(self.model.stack.lm_head.predict(hidden, self.model.tensor(self.ids)[0, 1:]))
 
         ours = partial(self.model.token_losses, self.ids)
-        return self._race(self._field(partial(stock_losses, self.stock, self.ids), ours, serial))
+        return self._interleaved(self._candidates(partial(stock_losses, self.stock, self.ids), ours, serial))
 
     def decoding(self) -> Figures:
         """Seconds for a token, after the prompt."""
@@ -70,34 +74,37 @@ class Contest:
 
     def sweep(self, cells: int | None) -> Figures:
         """Seconds for a cell of the heatmap, or of an even sample of it, beside a stock scoring pass."""
-        ids, pairs = self.subject.ids(self.model, SWEEP_TOKENS), every_pair(self.model.stack.depth, self.setting)
+        ids, pairs = (
+            self.workload.ids(self.model, SWEEP_TOKENS),
+            every_pair(self.model.stack.depth, self.setting.strength),
+        )
         if cells and cells < len(pairs):
             pairs = [pairs[index * len(pairs) // cells] for index in range(cells)]
         targets = self.model.tensor(ids)[0, 1:]
 
         def read_out(outcome: Outcome) -> Steps[None]:
-            yield from self.model.stack.readout.predict(outcome.hidden, targets)
+            yield from self.model.stack.lm_head.predict(outcome.hidden, targets)
 
         stock, total = [], 0.0
-        groups: list[Sequence[Recirculation | None]] = [[None], *batches(self.model, pairs, len(ids))]
-        for batch in groups:
+        for settings in [[], *batches(self.model, pairs, len(ids))]:
+            batch = [*map(as_intervention, settings)] if settings else [None]
             stock.append(self._seconds(partial(stock_losses, self.stock, ids)))
-            total += self._seconds(partial(finish, read_each(self.model, ids[:-1], batch, "auto", read_out)))
+            total += self._seconds(partial(finish, prefill_each(self.model, ids[:-1], batch, "exact", read_out)))
         return {"stock": statistics.median(stock), f"a cell of {len(pairs)}": total / len(pairs)}
 
     def length(self) -> Figures:
         """Seconds to score a short and a long text, recirculated."""
-        texts = [self.subject.ids(self.model, size) for size in lengths(self.model.context)]
+        texts = [self.workload.ids(self.model, size) for size in lengths(self.model.max_length)]
         runs = (partial(self.model.token_losses, ids, self.setting) for ids in texts)
-        return self._race(dict(zip(("short text", "ten times as long"), runs, strict=True)))
+        return self._interleaved(dict(zip(("short text", "ten times as long"), runs, strict=True)))
 
     def tradeoff(self) -> list[Figures]:
         """The largest error in a token's loss, and the scoring time, for a fixed number of rounds."""
         exact = self.model.token_losses(self.ids, self.setting, "exact")
-        tokens, feedback = self.model.tensor(self.ids), self.model.feedback(self.setting)
+        tokens, intervention = self.model.tensor(self.ids), self.model.prepare(as_intervention(self.setting))
 
         def losses(schedule: Schedule) -> Tensor:
-            return finish(self.model.scoring(tokens, feedback, schedule)).cpu()
+            return finish(token_losses(self.model.stack, tokens, intervention, schedule)).cpu()
 
         schedules = [Schedule(chunk, fixed_rounds=rounds) for chunk in (16, 32, 128, 512) for rounds in range(1, 6)]
         errors = [float((losses(schedule) - exact).abs().max()) for schedule in schedules]
@@ -112,33 +119,38 @@ class Contest:
             for schedule, error, *seconds in zip(schedules, errors, *times, strict=True)
         ]
 
+    def _stream(self, setting: Recirculation | None, tokens: int, prefill: Prefill = "auto") -> Events:
+        request = GenerationRequest(tuple(self.ids), tokens, ignore_stop_tokens=True)
+        prefixes = self.model.prefix_cache(as_intervention(setting) if setting else None, prefill)
+        return self.model.stream([request], prefixes)
+
     def _rounds(self) -> tuple[int, ...]:
-        events = self.model.stream(self.ids, self.setting, 1, 0, 0, "auto", frozenset())
+        events = self._stream(self.setting, 1)
         return next(event.rounds for event in events if isinstance(event, Prefilled))
 
-    def _field(
-        self, stock: Run, ours: Callable[[Recirculation | None, Prefill], object], serial: Run
-    ) -> dict[str, Run]:
+    def _candidates(
+        self, stock: Call, ours: Callable[[Recirculation | None, Prefill], object], serial: Call
+    ) -> dict[str, Call]:
         field = {"stock": stock} | {name: partial(ours, *way) for name, way in sides(self.setting).items()}
         return field | {"token by token": serial} if self.serial else field
 
-    def _race(self, contenders: dict[str, Run]) -> Figures:
-        laps = [{name: self._seconds(run) for name, run in contenders.items()} for _ in range(self.repeats)]
-        return {name: statistics.median(lap[name] for lap in laps) for name in contenders}
+    def _interleaved(self, candidates: dict[str, Call]) -> Figures:
+        laps = [{name: self._seconds(run) for name, run in candidates.items()} for _ in range(self.repeats)]
+        return {name: statistics.median(lap[name] for lap in laps) for name in candidates}
 
-    def _decoder(self, setting: Recirculation | None) -> Run:
-        stream = self.model.stream(self.ids, setting, DECODED_TOKENS + 1, 0, 0, "auto", frozenset())
+    def _decoder(self, setting: Recirculation | None) -> Call:
+        stream = self._stream(setting, DECODED_TOKENS + 1)
         next(event for event in stream if isinstance(event, DecoderReady))
         return stream.__next__
 
-    def _serial_decoder(self) -> Run:
+    def _serial_decoder(self) -> Call:
         # A step takes as long whatever the cache holds, so the prompt is not read again.
         positions, token = count(len(self.ids)), self.model.tensor(self.ids[:1])
         step = serial_step(self.model, self.setting, len(self.ids) + DECODED_TOKENS)
-        return lambda: int(self.model.stack.readout.logits(step(token, next(positions))).argmax())
+        return lambda: int(self.model.stack.lm_head.logits(step(token, next(positions))).argmax())
 
     @torch.inference_mode()
-    def _seconds(self, run: Run) -> float:
+    def _seconds(self, run: Call) -> float:
         started = self._now()
         run()
         return self._now() - started

@@ -9,25 +9,28 @@ import transformers
 import typer
 
 from recirc_core.bench.command import bench
-from recirc_core.cli.commands import compare, score, sweep, tune
+from recirc_core.cli.experiments import command_for
 from recirc_core.cli.hosting import deploy, serve
-from recirc_core.cli.studies import corpora, evaluate, looping, task, tokens
 from recirc_core.cli.train import train
 from recirc_core.errors import InputError
-from recirc_core.experiments.team import in_team
+from recirc_core.experiments.registry import all_experiments
+from recirc_core.jobs.distributed import is_distributed
 from recirc_core.models.hardware import is_out_of_memory
 
-app = typer.Typer(
-    help="Try recirculation (arXiv:2608.17981) on a frozen transformer. A negative change in perplexity is better.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (serve, compare, score, sweep, tune, train, corpora, looping, tokens, task):
-    app.command()(command)
-app.command("eval")(evaluate)
-app.command()(bench)
-app.command()(deploy)
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Try recirculation (arXiv:2608.17981) on a frozen transformer. A negative change in perplexity is better.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.command()(serve)
+    for declared in all_experiments():
+        app.command(declared.name)(command_for(declared))
+    for command in (train, bench, deploy):
+        app.command()(command)
+    return app
 
 
 def run(arguments: list[str] | None) -> None:
@@ -37,7 +40,7 @@ def run(arguments: list[str] | None) -> None:
         # A Windows pipe can't encode the arrow in a setting, or much of what a model writes.
         sys.stdout.reconfigure(errors="replace")
     try:
-        app(arguments)
+        build_app()(arguments)
     except InputError as error:
         sys.exit(f"Error: {error}")
     except (MemoryError, RuntimeError) as error:
@@ -45,5 +48,5 @@ def run(arguments: list[str] | None) -> None:
             raise
         sys.exit("Error: out of memory. Try a smaller model, a shorter --window or --dtype bfloat16.")
     finally:
-        if in_team():
+        if is_distributed():
             torch.distributed.destroy_process_group()

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal
 
 from recirc_core.cli.terminal import printable, warn
-from recirc_core.data import texts
 from recirc_core.data.reader import TextFile, read_file
 from recirc_core.errors import InputError
-from recirc_core.files import check_writable
+from recirc_core.storage.files import check_writable
 
 
 def read_files(paths: Sequence[Path], encoding: str | None, default_kind: str | None = None) -> list[TextFile]:
@@ -17,12 +15,6 @@ def read_files(paths: Sequence[Path], encoding: str | None, default_kind: str | 
         if file.was_converted:
             warn(map(printable, filter(None, [f"Read {file.label} as “{file.excerpt}”", file.warning])))
     return files
-
-
-def read_corpus(
-    paths: Sequence[Path] | None, column: str | None, encoding: str | None, default: Literal["tuning", "held-out"]
-) -> texts.Corpus:
-    return texts.from_files(read_files(paths, encoding), column) if paths else texts.passages(default)
 
 
 def check_output(output: Path | None, inputs: Iterable[Path | str | None]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from recirc_core.interrupts import exit_at_once_on_interrupt
-from recirc_core.serving import owner
+from recirc_core.serving.config import server_config
 from recirc_core.serving.deployment import Space
 from recirc_core.serving.deployment import deploy as run_deploy
 
@@ -18,7 +18,7 @@ def serve(
 ) -> None:
     """Open the explorer's page."""
     with exit_at_once_on_interrupt():
-        from recirc_core.ui.server import launch  # Gradio takes seconds to import, and no other command needs it.
+        from recirc_core.ui.server.launch import launch  # No other command loads Gradio or the server.
 
     launch(model or [], port)
 
@@ -36,6 +36,6 @@ def deploy(
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list everything, but change nothing.")] = False,
 ) -> None:
     """Put the page on a Hugging Face Space, with the presets and mixers that you have prepared."""
-    models = model or owner.names("RECIRC_MODELS")
+    models = model or server_config().models
     for line in run_deploy(Space(space, models, hardware, private, store_token), dry_run):
         print(line)

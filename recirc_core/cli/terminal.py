@@ -6,9 +6,8 @@ from collections.abc import Iterable
 
 from tqdm import tqdm
 
-from recirc_core.engine.steps import Result, finish, relay
-from recirc_core.experiments.jobs import Job, Progress
-from recirc_core.records import LossCurve
+from recirc_core.jobs import Job, Progress, Result, finish, relay
+from recirc_core.storage.schemas import LossCurve
 
 
 def warn(sentences: Iterable[str]) -> None:

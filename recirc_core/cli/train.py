@@ -1,29 +1,30 @@
 """`recirc train`: one row of the paper's ablation, trained and then judged on held-out text."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import numpy as np
 from typer import Argument, Option
 
-from recirc_core import tables, wording
-from recirc_core.adaptive.assessment import assess
-from recirc_core.adaptive.learner import Economy
-from recirc_core.adaptive.lessons import DEFAULT_HELD_OUT_TOKENS, prepare_lessons
-from recirc_core.adaptive.material import Material, material_of, split
-from recirc_core.adaptive.networks import PAPER_START
-from recirc_core.adaptive.runs import fine_tune, train_mixer
-from recirc_core.adaptive.storage import CARD, WEIGHTS
-from recirc_core.adaptive.training import Design, recipe_for
 from recirc_core.cli import options as opt
-from recirc_core.cli.choices import choose_model, choose_setting, open_lab
 from recirc_core.cli.files import check_output, read_files
+from recirc_core.cli.resolve import LazyContext, choose_model, choose_setting
 from recirc_core.cli.terminal import warn, with_progress
+from recirc_core.data.dataset import Dataset, from_files
+from recirc_core.data.splits import split_for_training
+from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
-from recirc_core.files import write_atomically
-from recirc_core.records import Assessment, LossCurve
-from recirc_core.settings import Recirculation, parse_beta
+from recirc_core.experiments import Bos, formatting
+from recirc_core.experiments.train import evaluate_held_out, fine_tune, train_mixer
+from recirc_core.models.mixer_networks import PAPER_START
+from recirc_core.settings import parse_beta
+from recirc_core.storage import csv_export, write_atomically
+from recirc_core.storage.mixers import CARD, WEIGHTS
+from recirc_core.storage.schemas import Evaluation, LossCurve
+from recirc_core.training.config import MemoryOptions, MixerConfig, train_config
+from recirc_core.training.data import prepare_data
 
 Row = Literal[
     "conditional-vectors", "constant-vectors", "conditional-scalars", "constant-scalars", "fixed", "fine-tuning"
@@ -56,9 +57,9 @@ def train(
     ] = None,
     also: Annotated[list[Path] | None, Option(help="Another file to judge on, apart; repeatable.")] = None,
     also_window: Annotated[list[int] | None, Option(help="Another window to judge at; repeatable.")] = None,
-    held_out_tokens: Annotated[int, Option(help="Tokens for each held-out figure.")] = DEFAULT_HELD_OUT_TOKENS,
+    held_out_tokens: Annotated[int, Option(help="Tokens for each held-out figure.")] = 8192,
     text_name: Annotated[str | None, Option(help="What the page should call the training text.")] = None,
-    bos: opt.Bos = True,
+    bos: Annotated[bool, Option(help=get_args(Bos)[1])] = True,
     column: opt.Column = None,
     encoding: opt.Encoding = None,
     device: opt.Device = "auto",
@@ -67,41 +68,39 @@ def train(
 ) -> None:
     """Train a mixer for adaptive recirculation, and judge it on held-out text."""
     sizes = {"steps": steps, "window": window, "short_window": short_window, "batch": batch, "rounds": rounds}
-    recipe = recipe_for(variant, **sizes, learning_rate=learning_rate, anneal=anneal, bos=bos, seed=seed)
+    config = train_config(variant, **sizes, learning_rate=learning_rate, anneal=anneal, bos=bos, seed=seed)
     for name in (CURVE_FILE, CARD, WEIGHTS):
         check_output(out / name, [*files, *(held_out or []), *(also or [])])
 
-    def read_material(paths: list[Path]) -> Material:
-        return material_of(read_files(paths, encoding), column)
+    def read(paths: list[Path]) -> Dataset:
+        return from_files(read_files(paths, encoding), column, pairs=True)
 
-    material = read_material(files)
-    material = Material(text_name or material.name, material.documents)
-    training, unseen = (material, read_material(held_out)) if held_out else split(material)
-    judged_on = [(unseen, size) for size in (recipe.window, *(also_window or []))]
-    judged_on += [(read_material([path]), recipe.window) for path in also or []]
-    card = choose_model(model)
-    method: Recirculation | Design
+    dataset = read(files)
+    dataset = replace(dataset, name=text_name or dataset.name)
+    training, unseen = (dataset, read(held_out)) if held_out else split_for_training(dataset)
+    judged_on = [(unseen, size) for size in (config.window, *(also_window or []))]
+    judged_on += [(read([path]), config.window) for path in also or []]
+    info, method = choose_model(model), None
     if variant == "fixed" or variant == "fine-tuning":
-        method = choose_setting(card, source, destination, alpha, beta, ramp)
+        setting = choose_setting(info, source, destination, alpha, beta, ramp)
     else:
-        pair = choose_setting(card, source, destination, None, None, None)
-        method = Design(pair.source, pair.destination, variant, _start(alpha, beta, ramp))
+        setting = choose_setting(info, source, destination)
+        method = MixerConfig(setting.source, setting.destination, variant, _start(alpha, beta, ramp))
 
-    lab = open_lab(card, device, dtype)
-    lessons = with_progress(prepare_lessons(lab.model, training, judged_on, recipe, held_out_tokens))
-    overlaps = [wording.overlap(exam.overlap, exam.windows.use.name) for exam in lessons.exams]
-    warn(dict.fromkeys([*lessons.warnings, *filter(None, overlaps)]))
-    economy, curve = Economy(micro_batch, recompute), LossCurve()
-    if isinstance(method, Design):
-        mixer = with_progress(train_mixer(lab, method, recipe, lessons, economy, out))
+    context, memory, curve = LazyContext(info.name, device, dtype), MemoryOptions(micro_batch, recompute), LossCurve()
+    data = with_progress(prepare_data(context.model, config, training, judged_on, held_out_tokens))
+    overlaps = [formatting.overlap(windows.overlap(data.seen), windows.use.name) for windows in data.evaluation_sets]
+    warn(dict.fromkeys([*data.warnings, *filter(None, overlaps)]))
+    if method:
+        mixer = with_progress(train_mixer(context, method, config, data, memory, out))
         curve, results = mixer.curve, mixer.held_out
-        write_atomically(out / CURVE_FILE, tables.to_csv(tables.curve_table(curve)))
+        write_atomically(out / CURVE_FILE, csv_export.to_csv(csv_export.curve_table(curve)))
         warn([f"Saved the mixer in {out}"])
     elif variant == "fine-tuning":
-        curve, results = with_progress(fine_tune(lab, method, recipe, lessons, economy, out))
+        curve, results = with_progress(fine_tune(context, setting, config, data, memory, out))
     else:
-        results = with_progress(assess(lab, method, lessons.exams))
-    warn(wording.warnings(results[0].provenance, results[0].text.bos))
+        results = with_progress(evaluate_held_out(context, as_intervention(setting), data))
+    warn(formatting.warnings(results[0].provenance, bos, *(result.temperature for result in results)))
     _report(variant, curve, results, as_json)
 
 
@@ -113,7 +112,7 @@ def _start(alpha: float | None, beta: str | None, ramp: int | None) -> tuple[flo
     return alpha, 1 - alpha if kept == "convex" else kept
 
 
-def _report(variant: Row, curve: LossCurve, results: tuple[Assessment, ...], as_json: bool) -> None:
+def _report(variant: Row, curve: LossCurve, results: tuple[Evaluation, ...], as_json: bool) -> None:
     if as_json:
         whole = {"variant": variant, "held_out": [each.model_dump() for each in results], "curve": curve.model_dump()}
         print(json.dumps(results[0].change.model_dump() | whole))
@@ -124,11 +123,11 @@ def _report(variant: Row, curve: LossCurve, results: tuple[Assessment, ...], as_
         print("Training loss" + ", less the plain model's" * (not tuned) + ", in nats:")
         print(_bars(np.array(curve.trained) - (0 if tuned else np.array(curve.plain))))
     for result in results:
-        print(f"\n{wording.held_out(result)}\n{wording.figures(result.change)}")
+        print(f"\n{formatting.held_out(result)}\n{formatting.figures(result.change)}")
         if result.temperature:
-            print(wording.temperature(result.temperature))
+            print(formatting.temperature(result.temperature))
         for stretch in result.by_position:
-            print(f"  tokens {stretch.first}–{stretch.last}:", wording.effect(stretch))
+            print(f"  tokens {stretch.first}–{stretch.last}:", formatting.effect(stretch))
 
 
 def _bars(losses: np.ndarray) -> str:

@@ -1,1 +1,1 @@
-"""The text that users give: files of each kind, and what is made of them."""
+"""The text that users give: reading files, the data set, and its splits and windows."""

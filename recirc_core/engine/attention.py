@@ -11,7 +11,11 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from recirc_core.errors import InputError
+
 ATTENTION_NAME = "recirculation"
+# The mask has the window, the blocks have applied the positions, and a frozen model has no dropout.
+_HANDLED_ELSEWHERE = {"sliding_window", "position_ids", "dropout", "use_cache"}
 
 # Queries [batch, key heads, rows, head width], keys, values, an additive mask [rows, keys] and the scale.
 AttentionKernel = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
@@ -21,12 +25,12 @@ def stock_attention(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, s
     return nn.functional.scaled_dot_product_attention(query, keys, values, mask, scale=scale)
 
 
-class Cache:
+class KVCache:
     """Keys and values by block and slot. A second pass replaces a first by writing to the same slot."""
 
     def __init__(self, capacity: int, prefix: int = 0) -> None:
         self.capacity = capacity
-        self.prefix = prefix  # tokens that were read before; a reading into this cache goes on from them
+        self.prefix = prefix  # tokens that it holds already; a prefill into it goes on from them
         self.blocks: dict[int, tuple[Tensor, Tensor]] = {}
 
     def write(self, block: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,9 +40,9 @@ class Cache:
         keys, values = self.blocks[block]
         return keys.index_copy_(2, slots, key), values.index_copy_(2, slots, value)
 
-    def fork(self, tokens: int, batch: int, capacity: int) -> "Cache":
+    def fork(self, tokens: int, batch: int, capacity: int) -> "KVCache":
         """For a batch of texts that all begin with the first `tokens` tokens of the one that this holds."""
-        forked = Cache(capacity, tokens)
+        forked = KVCache(capacity, tokens)
         for block, held in self.blocks.items():
             key, value = (each[:, :, :tokens].expand(batch, -1, -1, -1) for each in held)
             forked.write(block, torch.arange(tokens, device=key.device), key, value)
@@ -72,10 +76,12 @@ def attend(
     attention_mask: None,
     *,
     scaling: float,
-    recirculation: tuple[int, View, Cache | None],
-    **_: object,
+    recirculation: tuple[int, View, KVCache | None],
+    **others: object,
 ) -> tuple[Tensor, None]:
     """Called by transformers' blocks, with tensors of [batch, heads, rows, head width]."""
+    if unknown := [name for name, value in others.items() if value is not None and name not in _HANDLED_ELSEWHERE]:
+        raise InputError(f"This model's attention has an option that the engine lacks: {unknown[0]}.")
     block, view, cache = recirculation
     slots, mask = view.slots.to(query.device), view.mask.to(query.device)  # A large model lies on several devices.
     if cache is not None:

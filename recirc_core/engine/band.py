@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recirc_core.engine.attention import Cache
-from recirc_core.engine.mixing import Feedback, Mixer, at_least_float32
+from recirc_core.engine.attention import KVCache
+from recirc_core.engine.intervention import Intervention
+from recirc_core.engine.mixing import STRONGEST_PARALLEL, Mixer, at_least_float32
 from recirc_core.engine.stack import Stack
-from recirc_core.engine.steps import Steps, uncounted
+from recirc_core.jobs import Steps, uncounted
 
 
 @dataclass(frozen=True)
@@ -50,22 +51,24 @@ def exact_band(
 
 
 def parallel_band(
-    stack: Stack, feedback: Feedback, z_d: Tensor, wanted: int, cache: Cache, schedule: Schedule
+    stack: Stack, intervention: Intervention, z_d: Tensor, wanted: int, cache: KVCache, schedule: Schedule
 ) -> Steps[BandOutput | None]:
-    """A chunk at a time, with first passes for the last `wanted` tokens. None if rounds contract too slowly."""
+    """A chunk at a time, with first passes for the last `wanted` tokens. None if rounds can't be trusted."""
+    if intervention.mixer.fixed_share > STRONGEST_PARALLEL:
+        return None
     count = z_d.shape[1]
     chunks: list[BandOutput] = []
     for start in range(0, count, schedule.chunk):
         states = z_d[:, start : start + schedule.chunk]
         wanted_here = max(0, wanted - (count - start - states.shape[1]))
         chunk = yield from uncounted(
-            _settle(stack, feedback, states, cache.prefix + start, wanted_here, cache, schedule)
+            _settle(stack, intervention, states, cache.prefix + start, wanted_here, cache, schedule)
         )
         if chunk is None:
-            yield -start * len(feedback.band)
+            yield -start * len(intervention.band)
             return None
         chunks.append(chunk)
-        yield states.shape[1] * len(feedback.band)
+        yield states.shape[1] * len(intervention.band)
     return BandOutput(
         second=torch.cat([chunk.second for chunk in chunks], dim=1),
         first=torch.cat([chunk.first for chunk in chunks], dim=1),
@@ -74,17 +77,21 @@ def parallel_band(
 
 
 def _settle(
-    stack: Stack, feedback: Feedback, z_d: Tensor, start: int, wanted: int, cache: Cache, schedule: Schedule
+    stack: Stack, intervention: Intervention, z_d: Tensor, start: int, wanted: int, cache: KVCache, schedule: Schedule
 ) -> Steps[BandOutput | None]:
     """Iterate z_s to its fixed point, from the guess of a plain pass."""
     count = z_d.shape[1]
     positions = torch.arange(start, start + count, device=z_d.device)
-    z_s, _ = yield from stack.chunk(feedback.band, z_d, z_d[:, :0], start, cache)
-    convergence = _Convergence(schedule.tolerance, feedback.strength, z_d.dtype)
+    z_s, _ = yield from stack.chunk(intervention.band, z_d, z_d[:, :0], start, cache)
+    if (share := intervention.mixer.share(z_d, z_s, positions)) > STRONGEST_PARALLEL:
+        return None
+    convergence = _Convergence(schedule.tolerance, share, z_d.dtype)
     for round_number in range(1, (schedule.fixed_rounds or schedule.most_rounds) + 1):
         # Unwanted first passes serve only the next round, so a round that is foreseen to be the last drops them.
         probes = z_d[:, max(0, count - wanted) :] if convergence.settles_within(1) else z_d
-        second, first = yield from stack.chunk(feedback.band, feedback.mix(z_d, z_s, positions), probes, start, cache)
+        second, first = yield from stack.chunk(
+            intervention.band, intervention.mixer(z_d, z_s, positions), probes, start, cache
+        )
         if first.shape[1] < count or round_number == schedule.fixed_rounds:
             return BandOutput(second, first, (round_number,))
         if schedule.fixed_rounds is None:
@@ -100,8 +107,8 @@ def _settle(
 class _Convergence:
     """Estimates the error left after a round from how far z_s moved, and how fast that movement shrinks."""
 
-    def __init__(self, tolerance: float, strength: float, dtype: torch.dtype) -> None:
-        self.tolerance, self.strength, self.rounds = tolerance, strength, 0
+    def __init__(self, tolerance: float, share: float, dtype: torch.dtype) -> None:
+        self.tolerance, self.share, self.rounds = tolerance, share, 0
         # Movement never falls below rounding, which in bfloat16 is far above the tolerance.
         self.rounding = 5 * torch.finfo(dtype).eps
         self.largest = self.mean = torch.inf
@@ -122,6 +129,6 @@ class _Convergence:
         if not rate < 1:
             return False
         # The first passes lack the rest of a geometric series, and the second passes were mixed from the older z_s.
-        error = self.largest * rate**rounds * (rate / (1 - rate) + self.strength)
+        error = self.largest * rate**rounds * (rate / (1 - rate) + self.share)
         # A setting that needs many rounds also turns a given error into a larger change in the losses.
         return error <= self.tolerance * 0.6 ** max(0, self.rounds + rounds - 3)

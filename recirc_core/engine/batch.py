@@ -9,12 +9,12 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from recirc_core.engine.attention import Cache
+from recirc_core.engine.attention import KVCache
 from recirc_core.engine.band import BandOutput, exact_band
 from recirc_core.engine.mixing import Mixer
 from recirc_core.engine.prefill import plain_pass
 from recirc_core.engine.stack import Stack
-from recirc_core.engine.steps import Steps
+from recirc_core.jobs import Steps
 
 
 def plain_outputs(stack: Stack, ids: Tensor, layers: Collection[int]) -> Steps[dict[int, Tensor]]:
@@ -32,7 +32,7 @@ def exact_bands(stack: Stack, bands: Sequence[range], mix: Mixer, z_d: Tensor) -
         block: torch.tensor([item for item, band in enumerate(bands) if block in band], device=z_d.device)
         for block in sorted({block for band in bands for block in band})
     }
-    cache = Cache(z_d.shape[1])
+    cache = KVCache(z_d.shape[1])
 
     def run(hidden: Tensor, start: int) -> Tensor:
         rows, hidden = stack.rows(start, hidden.shape[1]), hidden.clone()

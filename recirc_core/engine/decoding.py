@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recirc_core.engine.attention import Cache
-from recirc_core.engine.mixing import Feedback
-from recirc_core.engine.prefill import Reading
+from recirc_core.engine.attention import KVCache
+from recirc_core.engine.intervention import Intervention
+from recirc_core.engine.prefill import PrefillOutput
 from recirc_core.engine.stack import Stack
 
 
@@ -15,40 +15,42 @@ from recirc_core.engine.stack import Stack
 class DecodeState:
     """All that changes from step to step. It is updated in place, so that a CUDA graph can replay on it."""
 
-    cache: Cache
+    cache: KVCache
     position: Tensor  # [1]: where the next token will stand
     mixed: Tensor | None  # [batch, 1, width]: z' of the token before it
 
 
 def step(
-    stack: Stack, feedback: Feedback | None, state: DecodeState, token: Tensor, earliest: int, slot_limit: int
+    stack: Stack, intervention: Intervention | None, state: DecodeState, token: Tensor, earliest: int, slot_limit: int
 ) -> Tensor:
     """Logits [batch, vocabulary] after token [batch, 1]. The host never waits, and fixed bounds fix all shapes."""
     position, cache = state.position, state.cache
     alone = stack.rows_at(position, position, earliest, slot_limit)
-    if feedback is None or state.mixed is None:
+    if intervention is None or state.mixed is None:
         hidden = stack.run(range(stack.depth), stack.embed(token), alone, cache)
     else:
         positions = torch.cat([position - 1, position])
         pair = stack.rows_at(positions, positions, earliest, slot_limit)
-        z_d = stack.run(range(feedback.destination + 1), stack.embed(token), alone, cache)
-        hidden = stack.run(feedback.band, torch.cat([state.mixed, z_d], dim=1), pair, cache)
-        state.mixed.copy_(feedback.mix(z_d, hidden[:, 1:], position))
-        hidden = stack.run(range(feedback.source + 1, stack.depth), hidden, pair, cache)
+        z_d = stack.run(range(intervention.destination + 1), stack.embed(token), alone, cache)
+        hidden = stack.run(intervention.band, torch.cat([state.mixed, z_d], dim=1), pair, cache)
+        state.mixed.copy_(intervention.mixer(z_d, hidden[:, 1:], position))
+        hidden = stack.run(range(intervention.source + 1, stack.depth), hidden, pair, cache)
     position.add_(1)
-    return stack.readout.logits(hidden[:, -1])
+    return stack.lm_head.logits(hidden[:, -1])
 
 
 class Decoder:
-    """Goes on from a reading of `tokens` tokens, attending only to the slots in use."""
+    """Goes on from a prefill of `tokens` tokens, attending only to the slots in use."""
 
-    def __init__(self, stack: Stack, feedback: Feedback | None, reading: Reading, cache: Cache, tokens: int) -> None:
-        self.stack, self.feedback, self.tokens = stack, feedback, tokens
-        self.state = DecodeState(cache, torch.tensor([tokens], device=stack.device), reading.mixed)
+    def __init__(
+        self, stack: Stack, intervention: Intervention | None, prefilled: PrefillOutput, cache: KVCache, tokens: int
+    ) -> None:
+        self.stack, self.intervention, self.tokens, self.batch = stack, intervention, tokens, len(prefilled.hidden)
+        self.state = DecodeState(cache, torch.tensor([tokens], device=stack.device), prefilled.mixed)
 
     def __call__(self, token: Tensor) -> Tensor:
         self.tokens += 1
-        return step(self.stack, self.feedback, self.state, token, self.tokens - 2, self.tokens)
+        return step(self.stack, self.intervention, self.state, token, self.tokens - 2, self.tokens)
 
 
 class Sampler:

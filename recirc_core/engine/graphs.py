@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from recirc_core.engine.attention import Cache
+from recirc_core.engine.attention import KVCache
 from recirc_core.engine.decoding import Decoder, DecodeState, step
 from recirc_core.engine.stack import Stack
 
@@ -44,13 +44,15 @@ class CapturedStep:
 
     def __init__(self, decoder: Decoder, capacity: int, capture: Capture) -> None:
         stack, state = decoder.stack, decoder.state
-        feedback = decoder.feedback and replace(decoder.feedback, mix=copy.deepcopy(decoder.feedback.mix))
-        own = DecodeState(Cache(capacity), state.position.clone(), copy.deepcopy(state.mixed))
-        token = torch.zeros((1, 1), dtype=torch.long, device=stack.device)
-        self.feedback, self.state, self.token = feedback, own, token
+        intervention = decoder.intervention and replace(
+            decoder.intervention, mixer=copy.deepcopy(decoder.intervention.mixer)
+        )
+        own = DecodeState(KVCache(capacity), state.position.clone(), copy.deepcopy(state.mixed))
+        token = torch.zeros((decoder.batch, 1), dtype=torch.long, device=stack.device)
+        self.intervention, self.state, self.token = intervention, own, token
 
         def eager() -> Tensor:
-            return step(stack, feedback, own, token, 0, capacity)
+            return step(stack, intervention, own, token, 0, capacity)
 
         self.load(decoder)
         self.replay = capture(eager)
@@ -70,9 +72,14 @@ class CapturedStep:
         for block, (keys, values) in decoder.state.cache.blocks.items():
             self.state.cache.write(block, slots, keys[:, :, : decoder.tokens], values[:, :, : decoder.tokens])
         self.state.position.copy_(decoder.state.position)
-        if self.feedback and decoder.feedback and self.state.mixed is not None and decoder.state.mixed is not None:
+        if (
+            self.intervention
+            and decoder.intervention
+            and self.state.mixed is not None
+            and decoder.state.mixed is not None
+        ):
             self.state.mixed.copy_(decoder.state.mixed)
-            self.feedback.mix.load_state_dict(decoder.feedback.mix.state_dict())
+            self.intervention.mixer.load_state_dict(decoder.intervention.mixer.state_dict())
 
     def __call__(self, token: Tensor) -> Tensor:
         self.token.copy_(token)
@@ -105,7 +112,8 @@ class GraphPool:
         """A captured step that goes on from the decoder, or else the decoder itself."""
         # Powers of two, so that few sizes are captured, with room for the two steps of the check.
         capacity = max(SMALLEST_CAPACITY, 1 << (decoder.tokens + new_tokens + 1).bit_length())
-        key = (decoder.feedback and (decoder.feedback.band, _layout(decoder.feedback.mix)), capacity)
+        intervention = decoder.intervention
+        key = (intervention and (intervention.loops, _layout(intervention.mixer)), decoder.batch, capacity)
         captured = self._take(key) or self._capture(decoder, capacity)
         if captured is None:
             yield decoder

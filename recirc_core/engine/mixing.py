@@ -1,11 +1,14 @@
 """What the second pass starts from: the destination's state with a little of the source's mixed in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
+
+from recirc_core.settings import Strength
+
+# Stronger feedback can amplify rounding itself, so no tolerance would bound the parallel band's error.
+STRONGEST_PARALLEL = 0.3
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:
@@ -14,6 +17,8 @@ def at_least_float32(tensor: Tensor) -> Tensor:
 
 class Mixer(nn.Module):
     """z' = beta * z_d + alpha * (|z_d| / |z_s|) * z_s. A subclass says where alpha and beta come from."""
+
+    fixed_share = 0.0  # `share`, if it is known without the states
 
     def weights(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Alpha and beta, each broadcastable to [batch, tokens, width]."""
@@ -34,6 +39,14 @@ class Mixer(nn.Module):
         alpha, _ = self.weights(at_least_float32(z_d), source, positions)
         return (alpha * nn.functional.normalize(source, dim=-1)).square().sum(-1).sqrt()
 
+    def share(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> float:
+        """The source's share of the mix, which is alpha unless beta is small. One strong token is no recurrence."""
+        _, beta = self.weights(destination := at_least_float32(z_d), at_least_float32(z_s), positions)
+        added, kept = self.strengths(z_d, z_s, positions), beta * nn.functional.normalize(destination, dim=-1)
+        shares = added / (added + kept.norm(dim=-1)).clamp(1e-30, 1)
+        # Weights that follow z_s are feedback too, so they never count as weak.
+        return max(float(shares.quantile(0.9)), STRONGEST_PARALLEL)
+
 
 class FixedMixer(Mixer):
     """The paper's fixed coefficients: one (alpha, beta, ramp) for the whole batch, or one for each item.
@@ -41,10 +54,14 @@ class FixedMixer(Mixer):
     They are held in a tensor so that a captured CUDA graph can be given new ones.
     """
 
-    def __init__(self, strengths: Sequence[tuple[float, float | Literal["convex"], int]]) -> None:
+    def __init__(self, strengths: Sequence[Strength]) -> None:
         super().__init__()
         rows = [(alpha, 1, 1, ramp) if beta == "convex" else (alpha, beta, 0, ramp) for alpha, beta, ramp in strengths]
         self.coefficients = nn.Buffer(torch.tensor(rows, dtype=torch.float32).T[:, :, None, None])
+        self.fixed_share = max(a if b == "convex" else a / min(a + b, 1) if a + b else 1 for a, b, _ in strengths)
+
+    def share(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> float:
+        return self.fixed_share
 
     def weights(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         alpha, beta, convex, ramp = self.coefficients
@@ -63,17 +80,3 @@ class SelectiveMixer(Mixer):
         alpha, beta = self.mixer.weights(z_d, z_s, positions)
         chosen = self.chosen[:, positions, None]
         return torch.where(chosen, alpha, 0), torch.where(chosen, beta, 1)
-
-
-@dataclass(frozen=True)
-class Feedback:
-    """A setting as the engine takes it."""
-
-    source: int
-    destination: int
-    mix: Mixer
-    strength: float  # the source's share of the mix, which is alpha unless beta is small
-
-    @property
-    def band(self) -> range:
-        return range(self.destination + 1, self.source + 1)

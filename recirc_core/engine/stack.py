@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from recirc_core.engine.attention import AttentionKernel, Cache, View, stock_attention, visibility
-from recirc_core.engine.readout import Readout
-from recirc_core.engine.steps import Steps
+from recirc_core.engine.attention import AttentionKernel, KVCache, View, stock_attention, visibility
+from recirc_core.engine.lm_head import LMHead
+from recirc_core.jobs import Steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Stack:
     embed: nn.Module
     blocks: Sequence[nn.Module]
     kinds: Sequence[BlockKind]
-    readout: Readout
+    lm_head: LMHead
     queries_per_key: int
     device: torch.device
     dtype: torch.dtype
@@ -62,7 +62,7 @@ class Stack:
             rotations[kind] = kind.rotary(like, positions[None])
         return Rows(positions[None], rotations, views)
 
-    def block(self, index: int, hidden: Tensor, rows: Rows, cache: Cache | None) -> Tensor:
+    def block(self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:
         """[batch, rows, width] in and out. With no cache the rows start at zero, and gradients can flow."""
         kind = self.kinds[index]
         output: Tensor = self.blocks[index](
@@ -74,13 +74,13 @@ class Stack:
         )
         return output
 
-    def run(self, blocks: range, hidden: Tensor, rows: Rows, cache: Cache | None) -> Tensor:
+    def run(self, blocks: range, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:
         for index in blocks:
             hidden = self.block(index, hidden, rows, cache)
         return hidden
 
     def chunk(
-        self, blocks: range, kept: Tensor, probes: Tensor, start: int, cache: Cache | None
+        self, blocks: range, kept: Tensor, probes: Tensor, start: int, cache: KVCache | None
     ) -> Steps[tuple[Tensor, Tensor]]:
         """Take kept rows, and probes of their last positions, through blocks side by side."""
         count = kept.shape[1]

@@ -3,45 +3,60 @@
 import random
 import statistics
 import time
+from typing import Annotated
 
-from recirc_core.data.reader import clean
+from recirc_core.data.windows import Window, Windows
+from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, Meter, Progress, stage
-from recirc_core.experiments.lab import Lab
-from recirc_core.experiments.score import Role, score
-from recirc_core.experiments.windows import Windows
+from recirc_core.experiments import formatting
+from recirc_core.experiments.context import Context
+from recirc_core.experiments.registry import Bos, PrefillMode, experiment
+from recirc_core.experiments.score import score_windows
+from recirc_core.experiments.summaries import Summary
+from recirc_core.jobs import Job, Meter, Progress, stage
 from recirc_core.models import hardware
-from recirc_core.models.model import Chosen, Model, Prefilled, Setting
-from recirc_core.models.text import Prompt, TextStream
-from recirc_core.models.trained import runnable
-from recirc_core.records import Answer, Answers, Request, Run, Timing
-from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, check_layers, real_number, whole_number
+from recirc_core.models.batching import GenerationRequest
+from recirc_core.models.generation import Chosen, Prefilled
+from recirc_core.models.model import Model
+from recirc_core.models.tokenizer import Prompt, TextStream
+from recirc_core.records import validated
+from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, Answer, Answers, Request, Role, Run, Timing
 
 MAX_PROMPT_TOKENS = 16_384
-MAX_PROMPT_CHARACTERS = 120_000
-MAX_ANSWER_TOKENS = 1024
 
 
-def check_request(request: Request, layers: int) -> None:
-    """The checks that need no model, so that a bad request is refused at once."""
-    if not request.prompt.strip():
-        raise InputError("The prompt is empty. Type something first.")
-    if len(request.prompt) > MAX_PROMPT_CHARACTERS:
-        raise InputError(
-            f"The prompt is too long: {len(request.prompt):,} characters, and the limit is {MAX_PROMPT_CHARACTERS:,}."
-        )
-    check_layers(request.setting, layers)
-    whole_number("answer length", request.max_new_tokens, 1, MAX_ANSWER_TOKENS)
-    real_number("temperature", request.temperature, 0, MAX_TEMPERATURE)
-    whole_number("seed", request.seed, 0, MAX_SEED)
+def _summary(run: Run) -> Summary:
+    parts = []
+    for side, answer in run.answers:
+        timing = answer.timing
+        speed = f", {timing.tokens_per_second:.1f} tokens a second" if timing.tokens_per_second else ""
+        waits = f"prefill {timing.prefill_seconds:.2f} s, first token {timing.first_token_seconds:.2f} s"
+        parts.append(f"{side.capitalize()} ({waits}{speed})\n{answer.text}\n")
+    said = "\n".join([*parts, formatting.parting(run.answers), formatting.score(run.score)])
+    return Summary(said, warnings=formatting.score_warnings(run.score))
 
 
-def compare(lab: Lab, request: Request) -> Job[Run]:
-    model = lab.model
-    check_request(request, model.stack.depth)
-    prompt, setting = _encode(model, request), runnable(request.setting)
-    model.feedback(setting)  # A mixer is checked and put on the device before any clock runs.
-    plain, recirculated = sides = [_Side(model, prompt.ids, request, each) for each in (None, setting)]
+@experiment("compare", _summary)
+def compare(
+    context: Context,
+    prompt: Annotated[str, "A chat model answers it, and any other continues it."],
+    *,
+    intervention: Intervention,
+    max_new_tokens: Annotated[int, "The longest answer."] = DEFAULT_ANSWER_TOKENS,
+    temperature: Annotated[float, "0 always takes the likeliest token."] = 0.0,
+    seed: Annotated[int, "Both sides draw the same random numbers from it."] = 0,
+    prefill: PrefillMode = "auto",
+    bos: Bos = True,
+) -> Job[Run]:
+    """Answer one prompt with and without recirculation. The page can open what --json prints."""
+    options = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed, "prefill": prefill}
+    return run_request(context, validated(Request, prompt=prompt, setting=intervention.setting, bos=bos, **options))
+
+
+def run_request(context: Context, request: Request) -> Job[Run]:
+    model, intervention = context.model, as_intervention(request.setting)
+    prompt = _encode(model, request)
+    plain, recirculated = sides = [_Side(model, prompt.ids, request, each) for each in (None, intervention)]
 
     def answers() -> Answers:
         return Answers(plain=plain.answer(), recirculated=recirculated.answer())
@@ -62,7 +77,7 @@ def compare(lab: Lab, request: Request) -> Job[Run]:
     exact_seconds = None
     if request.time_exact:
         once = request.model_copy(update={"prefill": "exact", "max_new_tokens": 1})
-        exact = _Side(model, prompt.ids, once, setting)
+        exact = _Side(model, prompt.ids, once, intervention)
         reading = Meter("Reading the prompt again, with the exact prefill", len(prompt.ids) * model.stack.depth)
         while not exact.finished:
             yield reading.advance(exact.advance())
@@ -71,11 +86,13 @@ def compare(lab: Lab, request: Request) -> Job[Run]:
     ids = prompt.ids + plain.ids
     roles: list[Role] = ["own" if position in prompt.own else "template" for position in range(1, len(prompt.ids))]
     roles += ["answer"] * len(plain.ids)
-    bos = request.bos or ids[: len(model.text.bos)] == model.text.bos
-    scoring = score(lab, Windows.of([ids], [0], "your prompt", 1, bos), setting, request.prefill, roles)
-    scored = yield from stage(scoring, "Scoring both sides", 0, 1)
+    bos = request.bos or ids[: len(model.tokenizer.bos)] == model.tokenizer.bos
+    windows = Windows([Window(ids, 0)], "your prompt", bos=bos)
+    scored = yield from stage(
+        score_windows(context, windows, intervention, request.prefill, roles), "Scoring both sides", 0, 1
+    )
     return Run(
-        request=request.model_copy(update={"prompt": clean(request.prompt)}),
+        request=request,
         prompt_tokens=len(prompt.ids),
         answers=answers(),
         exact_prefill_seconds=exact_seconds,
@@ -84,8 +101,8 @@ def compare(lab: Lab, request: Request) -> Job[Run]:
 
 
 def _encode(model: Model, request: Request) -> Prompt:
-    prompt = model.text.prompt(clean(request.prompt), request.bos)
-    limit = min(MAX_PROMPT_TOKENS, model.context - request.max_new_tokens)
+    prompt = model.tokenizer.prompt(request.prompt, request.bos)
+    limit = min(MAX_PROMPT_TOKENS, model.max_length - request.max_new_tokens)
     if len(prompt.ids) > limit:
         raise InputError(
             f"The prompt is too long: {len(prompt.ids):,} tokens, and with an answer of {request.max_new_tokens} "
@@ -97,11 +114,11 @@ def _encode(model: Model, request: Request) -> Prompt:
 class _Side:
     """One side's generation, on a clock that runs only during its own steps."""
 
-    def __init__(self, model: Model, prompt: list[int], request: Request, setting: Setting | None) -> None:
-        self.model, self.text = model, TextStream(model.text, after=prompt)
-        self.events = model.stream(
-            prompt, setting, request.max_new_tokens, request.temperature, request.seed, request.prefill, model.stop_ids
-        )
+    def __init__(self, model: Model, prompt: list[int], request: Request, intervention: Intervention | None) -> None:
+        self.model, self.text = model, TextStream(model.tokenizer, after=prompt)
+        asked = GenerationRequest(tuple(prompt), request.max_new_tokens, request.temperature, request.seed)
+        # The mixer goes to the device here, before any clock runs.
+        self.events = model.stream([asked], model.prefix_cache(intervention, request.prefill))
         self.ids: list[int] = []
         self.pieces: list[str] = []
         self.rounds: tuple[int, ...] = ()

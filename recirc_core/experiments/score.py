@@ -2,87 +2,89 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal
 
 import numpy as np
 
-from recirc_core.experiments.jobs import Job, Meter
-from recirc_core.experiments.lab import Lab
-from recirc_core.experiments.losses import Measured, measure
-from recirc_core.experiments.overlap import share_seen
-from recirc_core.experiments.temperature import temperature_control
-from recirc_core.experiments.windows import Windows
-from recirc_core.intervals import paired_change
-from recirc_core.models.many import work
-from recirc_core.models.trained import TrainedMixer
-from recirc_core.records import Score, Token
-from recirc_core.settings import Prefill, Recirculation
+from recirc_core.data.dataset import HELD_OUT_PASSAGES, Dataset
+from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, Windows
+from recirc_core.engine import Intervention
+from recirc_core.experiments import formatting
+from recirc_core.experiments.context import Context
+from recirc_core.experiments.evaluator import Measurements, evaluate
+from recirc_core.experiments.registry import Bos, MaxTokens, PrefillMode, WindowSize, experiment
+from recirc_core.experiments.summaries import Summary
+from recirc_core.jobs import Job
+from recirc_core.settings import Prefill
+from recirc_core.storage import csv_export
+from recirc_core.storage.schemas import Role, Score, Token
 
 DEFAULT_SCORE_TOKENS = 8192
-Role = Literal["own", "template", "answer"]
 
 
+def _summary(result: Score) -> Summary:
+    said = f"{formatting.score(result)}\n{formatting.text_used(result.text)}"
+    return Summary(said, warnings=formatting.score_warnings(result))
+
+
+def _to_json(result: Score) -> object:
+    return (result.change.model_dump() if result.change else {}) | result.model_dump(exclude={"tokens", "change"})
+
+
+@experiment("score", _summary, table=csv_export.token_table, to_json=_to_json)
 def score(
-    lab: Lab,
+    context: Context,
+    dataset: Dataset = HELD_OUT_PASSAGES,
+    *,
+    intervention: Intervention,
+    max_tokens: MaxTokens = DEFAULT_SCORE_TOKENS,
+    window: WindowSize = DEFAULT_WINDOW,
+    prefill: PrefillMode = "auto",
+    bos: Bos = True,
+) -> Job[Score]:
+    """Measure how one setting or mixer changes perplexity on a text."""
+    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens)
+    return (yield from score_windows(context, windows, intervention, prefill))
+
+
+def score_windows(
+    context: Context,
     windows: Windows,
-    setting: Recirculation | TrainedMixer,
+    intervention: Intervention,
     prefill: Prefill = "auto",
-    roles: Sequence[Role] | None = None,
+    roles: Sequence[Role] = (),
 ) -> Job[Score]:
     """`roles` says whose each scored token is. Only the user's own count, and by default all are theirs."""
-    depth, codec = lab.model.stack.depth, lab.model.text
-    lab.model.check(setting)  # The cache must not answer for a setting that this model would refuse.
-    documents = windows.token_documents()
-    roles = roles or ["own"] * len(documents)
-    meter = Meter("Scoring both sides", len(documents) * work(depth, [None, setting]))
+    paired, tokenizer = (yield from evaluate(context, windows, intervention, prefill)), context.model.tokenizer
+    roles, piece, tokens = roles or ["own"] * len(paired.documents), cache(tokenizer.piece), list[Token]()
 
-    @cache
-    def name(token: int) -> str:
-        return codec.piece(token)
+    def likeliest(side: Measurements, at: int) -> list[tuple[str, float]]:
+        ids, chances = (side[name][at].tolist() for name in ("likeliest", "probabilities"))
+        return [(piece(token), round(chance, 5)) for token, chance in zip(ids, chances, strict=True)]
 
-    def likeliest(side: Measured) -> list[list[tuple[str, float]]]:
-        rows = zip(side["likeliest"].tolist(), side["probabilities"].tolist(), strict=True)
-        return [[(name(token), round(chance, 5)) for token, chance in zip(*row, strict=True)] for row in rows]
-
-    tokens: list[Token] = []
-    measured = []
-    for ids in windows.ids:
-        plain, recirculated = yield from meter.track(measure(lab, ids, [None, setting], prefill, detailed=True))
-        measured.append((plain, recirculated))
-        losses = zip(plain["losses"][0].tolist(), recirculated["losses"][0].tolist(), strict=True)
-        rivals = zip(likeliest(plain), likeliest(recirculated), strict=True)
-        opening, *pieces = codec.pieces(ids)
-        before = ["" if ids[:1] == codec.bos else opening] + [""] * (len(pieces) - 1)
+    for window, (plain, recirculated) in zip(windows, paired.by_window, strict=True):
+        opening, *pieces = tokenizer.pieces(window.ids)
         # The last token is only predicted, so it is never mixed.
-        strengths = (
-            [*recirculated["strengths"][1:].tolist(), None] if "strengths" in recirculated else [None] * len(pieces)
-        )
-        for text, unscored, loss, rival, strength in zip(pieces, before, losses, rivals, strengths, strict=True):
-            tokens.append(
-                Token(
-                    text=text,
-                    before=unscored,
-                    role=roles[len(tokens)],
-                    plain=loss[0],
-                    recirculated=loss[1],
-                    plain_likeliest=rival[0],
-                    recirculated_likeliest=rival[1],
-                    strength=strength,
-                )
+        strengths = dict(enumerate(recirculated["strengths"][1:].tolist() if "strengths" in recirculated else []))
+        for at, text in enumerate(pieces):
+            token = Token(
+                text=text,
+                before="" if at or window.ids[:1] == tokenizer.bos else opening,
+                role=roles[len(tokens)],
+                plain=float(plain["losses"][0, at]),
+                recirculated=float(recirculated["losses"][0, at]),
+                plain_likeliest=likeliest(plain, at),
+                recirculated_likeliest=likeliest(recirculated, at),
+                strength=strengths.get(at),
             )
-
-    own = np.array(roles) == "own"
-    plain_losses, losses_after = (
-        np.concatenate([window["losses"].numpy() for window in side], axis=1)[:, own]
-        for side in zip(*measured, strict=True)
-    )
+            tokens.append(token)
+    own = paired.where(np.array(roles) == "own")
     return Score(
-        provenance=lab.provenance(),
-        setting=setting,
+        provenance=context.provenance(),
+        setting=intervention.setting,
         text=windows.use,
-        change=paired_change(plain_losses[0], losses_after[0], documents[own]) if own.any() else None,
-        temperature=temperature_control(plain_losses, losses_after, documents[own]),
-        rounds=[recirculated["rounds"].tolist() for _, recirculated in measured],
+        change=own.change() if len(own.documents) else None,
+        temperature=own.temperature(),
+        rounds=[recirculated["rounds"].tolist() for _, recirculated in paired.by_window],
         tokens=tokens,
-        overlap=share_seen(setting.seen, windows.ids) if isinstance(setting, TrainedMixer) else 0,
+        overlap=windows.overlap(intervention.seen),
     )

@@ -2,69 +2,106 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Annotated
 
 import numpy as np
 
-from recirc_core.experiments.jobs import Job, Meter
-from recirc_core.experiments.lab import Lab
-from recirc_core.experiments.losses import Measured, measure
-from recirc_core.experiments.team import gathered, own_share
-from recirc_core.experiments.windows import Windows
-from recirc_core.intervals import Losses, paired_change
-from recirc_core.models.many import batches, work
-from recirc_core.models.model import Setting
-from recirc_core.records import Cell, Sweep
-from recirc_core.settings import Prefill, Recirculation, check_layers
+from recirc_core.data.dataset import TUNING_PASSAGES, Dataset
+from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, Windows
+from recirc_core.engine import Intervention, as_intervention
+from recirc_core.experiments import formatting
+from recirc_core.experiments.context import Context
+from recirc_core.experiments.evaluator import Measurements, measure, plain_losses
+from recirc_core.experiments.registry import Bos, MaxTokens, PrefillMode, Stride, WindowSize, experiment
+from recirc_core.experiments.summaries import Summary
+from recirc_core.jobs import Job, Meter
+from recirc_core.jobs.distributed import gather_shards, shard
+from recirc_core.models.batching import FEWEST_TO_BATCH
+from recirc_core.models.multi_setting import batches, every_pair, work
+from recirc_core.settings import Prefill, Recirculation, Strength
+from recirc_core.stats import Losses, paired_change
+from recirc_core.storage import csv_export
+from recirc_core.storage.schemas import Cell, Sweep
 
 DEFAULT_SWEEP_TOKENS = 1024
 STRENGTHS = (0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3)
 CLEARLY_HARMFUL_PERCENT = 5
 
 
+def _summary(result: Sweep) -> Summary:
+    cells, noise = result.best_first, sum(not cell.beyond_noise for cell in result.cells)
+    lines = [f"{len(cells)} pairs at strength {cells[0].alpha:g}, of which {noise} can't be told from noise. The best:"]
+    for cell in cells[:10]:
+        change = f"{formatting.percent(cell.change_percent):>8}  ({formatting.interval(cell)})"
+        lines.append(f"{cell.source:4}→{cell.destination:<3} {change}")
+    lines.append(f"{formatting.text_used(result.text)} {formatting.BEST_CELL_WARNING} `recirc tune` does that.")
+    return Summary("\n".join(lines), warnings=formatting.warnings(result.provenance, result.text.bos))
+
+
+@experiment("sweep", _summary, table=csv_export.cell_table)
+def sweep(
+    context: Context,
+    dataset: Dataset = TUNING_PASSAGES,
+    *,
+    strength: Strength,
+    max_tokens: MaxTokens = DEFAULT_SWEEP_TOKENS,
+    window: WindowSize = DEFAULT_WINDOW,
+    stride: Stride = 1,
+    prefill: PrefillMode = "auto",
+    bos: Bos = True,
+    spread: Annotated[bool, None] = False,
+) -> Job[Sweep]:
+    """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
+    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread)
+    return (
+        yield from measure_cells(context, windows, every_pair(context.model.stack.depth, strength, stride), prefill)
+    )
+
+
+def strength_curve(
+    context: Context, dataset: Dataset, setting: Recirculation, prefill: Prefill, bos: bool
+) -> Job[Sweep]:
+    windows = Cutter(context.model, dataset, bos=bos).from_start(DEFAULT_SWEEP_TOKENS, spread=True)
+    return (yield from measure_cells(context, windows, every_strength(setting), prefill, stop_early=False))
+
+
 def every_strength(like: Recirculation) -> list[Recirculation]:
     return [replace(like, alpha=alpha) for alpha in sorted({*STRENGTHS, like.alpha} - {0})]
 
 
-def sweep(
-    lab: Lab, windows: Windows, settings: Sequence[Recirculation], prefill: Prefill = "auto", stop_early: bool = True
+def measure_cells(
+    context: Context,
+    windows: Windows,
+    settings: Sequence[Recirculation],
+    prefill: Prefill = "auto",
+    stop_early: bool = True,
 ) -> Job[Sweep]:
-    """Measure settings that share beta and ramp. Run again, it resumes from the cache."""
-    depth, count = lab.model.stack.depth, len(windows.token_documents())
-    for setting in settings:
-        check_layers(setting, depth)
+    """The settings share their beta and ramp."""
+    # Decided once, so that no cell depends on its batch or on what the cache held.
+    prefill = "exact" if len(settings) >= FEWEST_TO_BATCH else prefill
+    depth, documents, cells = context.model.stack.depth, windows.token_documents(), dict[Recirculation, Cell]()
     result = Sweep(
-        provenance=lab.provenance(), text=windows.use, beta=settings[0].beta, ramp=settings[0].ramp, cells=[]
+        provenance=context.provenance(), text=windows.use, beta=settings[0].beta, ramp=settings[0].ramp, cells=[]
     )
-    settings = own_share(settings)
-    meter = Meter("Reading the text with the plain model", count * work(depth, [None, *settings]))
-    plain: list[Losses] = []
-    for ids in windows.ids:
-        (measured,) = yield from meter.track(measure(lab, ids, [None], prefill))
-        plain.append(measured["losses"][0].numpy())
+    own, plain = shard(settings), list[Losses]()
+    meter = Meter("Reading the text with the plain model", len(documents) * work(depth, [None, *own]))
+    for window in windows:
+        plain.append((yield from meter.track(plain_losses(context, window.ids))))
 
-    def record(unfinished: dict[Recirculation, list[Losses]], setting: Setting | None, measured: Measured) -> None:
-        nonlocal result
-        assert isinstance(setting, Recirculation)
-        unfinished[setting].append(measured["losses"][0].numpy())
-        read = len(unfinished[setting])
-        change = paired_change(
-            np.concatenate(plain[:read]), np.concatenate(unfinished[setting]), windows.token_documents(read)
-        )
-        harmful = change.interval_percent is not None and change.interval_percent[0] > CLEARLY_HARMFUL_PERCENT
-        if read == len(plain) or (harmful and stop_early):
-            del unfinished[setting]
-            place = {"source": setting.source, "destination": setting.destination, "alpha": setting.alpha}
-            cell = Cell.model_validate({**dict(change), **place, "approximate": read < len(plain)})
-            meter.so_far = result = result.model_copy(update={"cells": [*result.cells, cell]})
-            meter.label = f"Measured {len(result.cells)} of {len(settings)}"
-            meter.advance((count - change.tokens) * work(depth, [setting]))
+    def record(intervention: Intervention, measured: Measurements) -> None:
+        (losses := unfinished[intervention]).append(measured["losses"][0].numpy())
+        before, whole = np.concatenate(plain[: len(losses)]), len(losses) == len(plain)
+        change = paired_change(before, np.concatenate(losses), documents[: len(before)])
+        if whole or (stop_early and change.interval_percent and change.interval_percent[0] > CLEARLY_HARMFUL_PERCENT):
+            del unfinished[intervention]
+            cells[intervention.setting] = Cell.of(intervention.setting, change, approximate=not whole)
+            meter.so_far = result.model_copy(update={"cells": [*cells.values()]})
+            meter.label = f"Measured {len(cells)} of {len(own)}"
+            meter.advance((len(documents) - len(before)) * work(depth, [intervention]))
 
-    meter.label = f"Measured 0 of {len(settings)}"
-    for batch in batches(lab.model, settings, max(map(len, windows.ids))):
-        unfinished: dict[Recirculation, list[Losses]] = {setting: [] for setting in batch}
-        for ids in windows.ids:
-            yield from meter.track(measure(lab, ids, list(unfinished), prefill, on_each=partial(record, unfinished)))
-    cells = {(cell.source, cell.destination, cell.alpha): cell for cell in result.cells}
-    in_order = [cells[setting.source, setting.destination, setting.alpha] for setting in settings]
-    return result.model_copy(update={"cells": gathered(in_order)})
+    meter.label = f"Measured 0 of {len(own)}"
+    for batch in batches(context.model, own, windows.use.window):
+        unfinished = {as_intervention(setting): list[Losses]() for setting in batch}
+        for window in windows:
+            yield from meter.track(measure(context, list(window.ids), list(unfinished), prefill, on_each=record))
+    return result.model_copy(update={"cells": gather_shards([cells[setting] for setting in own])})

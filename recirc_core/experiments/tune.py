@@ -1,93 +1,132 @@
 """Finding a setting on some text, and judging it on text that had no part in the choice."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Annotated
 
-from recirc_core.data.texts import Corpus
+from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES, Dataset
+from recirc_core.data.splits import split_in_half
+from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, TextUse
+from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
-from recirc_core.experiments.jobs import Job, stage
-from recirc_core.experiments.lab import Lab
-from recirc_core.experiments.pace import Pace
-from recirc_core.experiments.score import score
-from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS, every_strength, sweep
-from recirc_core.experiments.windows import DEFAULT_WINDOW, cut
-from recirc_core.intervals import SHORTEST_TO_JUDGE
-from recirc_core.models.many import every_pair
-from recirc_core.records import Cell, Sweep, Tuning
-from recirc_core.settings import Prefill, Recirculation
+from recirc_core.experiments import formatting
+from recirc_core.experiments.compare import run_request
+from recirc_core.experiments.context import Context
+from recirc_core.experiments.evaluator import evaluate
+from recirc_core.experiments.examples import opening_request
+from recirc_core.experiments.registry import Bos, PrefillMode, Stride, WindowSize, experiment
+from recirc_core.experiments.summaries import Summary
+from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS, every_strength, measure_cells
+from recirc_core.jobs import Job, stage
+from recirc_core.models.multi_setting import every_pair
+from recirc_core.models.throughput import Throughput
+from recirc_core.records import Record, count_of
+from recirc_core.settings import Recirculation, Strength
+from recirc_core.stats import SHORTEST_TO_JUDGE, Change, TemperatureControl
+from recirc_core.storage import save_preset
+from recirc_core.storage.schemas import NamedSetting, Preset, Sweep
 
 SHORTLIST = 12
 # The later stages have few settings, so each can have this many times the heatmap's text.
-MORE_TEXT = 4
-HELD_OUT_TEXT = 16
+MORE_TEXT, HELD_OUT_TEXT = 4, 16
 
 
-@dataclass(frozen=True)
-class Plan:
-    like: Recirculation  # the heatmap's strength, and the beta and ramp throughout
-    tokens: int = DEFAULT_SWEEP_TOKENS  # for each cell of the heatmap
-    window: int = DEFAULT_WINDOW
-    stride: int = 1
-    prefill: Prefill = "auto"
-    bos: bool = True
+class Tuning(Record):
+    helps: bool  # whether the whole held-out interval lies below zero
+    heatmap: Sweep
+    shortlist: Sweep
+    curve: Sweep
+    setting: Recirculation
+    held_out_text: TextUse
+    held_out: Change
+    temperature: TemperatureControl | None
 
-    def seconds(self, pace: Pace, depth: int) -> float:
-        """An estimate, in which the later stages' unknown settings cost what `like` does."""
-        later = (SHORTLIST + len(STRENGTHS)) * MORE_TEXT + 3 * HELD_OUT_TEXT
-        return pace.seconds(depth, every_pair(depth, self.like, self.stride) + [self.like] * later, self.tokens)
-
-
-def split(corpus: Corpus) -> tuple[Corpus, Corpus]:
-    """Alternate documents for tuning and for judging, each only once. A single one is cut in the middle."""
-    documents = list(dict.fromkeys(corpus.documents))
-    if len(documents) == 1:
-        text = documents[0]
-        space = text.rfind(" ", len(text) * 2 // 5, len(text) // 2 + 1)
-        middle = space if space > 0 else len(text) // 2
-        documents = [text[:middle], text[middle:]]
-    return Corpus(f"{corpus.name}, tuning part", documents[::2]), Corpus(
-        f"{corpus.name}, held-out part", documents[1::2]
-    )
+    @property
+    def verdict(self) -> str:
+        tokens = count_of(self.held_out.tokens, "token")
+        result = f"changed perplexity by {formatting.effect(self.held_out)} on {tokens} of held-out text"
+        if self.helps:
+            return f"{self.setting} helps: it {result}."
+        return f"Nothing reliably helps. The best setting on the tuning text, {self.setting}, {result}."
 
 
-def tune(lab: Lab, tuning: Corpus, held_out: Corpus, plan: Plan) -> Job[Tuning]:
+def _summary(result: Tuning) -> Summary:
+    lines = [result.verdict, formatting.text_used(result.held_out_text), formatting.temperature(result.temperature)]
+    warnings = formatting.warnings(result.heatmap.provenance, result.heatmap.text.bos, result.temperature)
+    return Summary("\n".join(lines), warnings=warnings)
+
+
+@experiment("tune", _summary)
+def tune(
+    context: Context,
+    dataset: Dataset = TUNING_PASSAGES,
+    *,
+    held_out: Annotated[Dataset | None, "Files to judge the winner on. By default, every second document."] = None,
+    strength: Strength,
+    max_tokens: Annotated[int, "Tokens for each cell; later stages use more."] = DEFAULT_SWEEP_TOKENS,
+    window: WindowSize = DEFAULT_WINDOW,
+    stride: Stride = 1,
+    prefill: PrefillMode = "auto",
+    bos: Bos = True,
+    save: Annotated[bool, "Save the setting, heatmap and an example as the model's preset."] = False,
+    text_name: Annotated[str | None, "What the page should call the text."] = None,
+) -> Job[Tuning]:
+    """Find a setting, then judge it on held-out text. Run again, it resumes where it stopped."""
+    held_out = held_out or (HELD_OUT_PASSAGES if dataset == TUNING_PASSAGES else None)
+    dataset = replace(dataset, name=text_name or dataset.name)
+    tuning, held_out = (dataset, held_out) if held_out else split_in_half(dataset)
     if set(tuning.documents) & set(held_out.documents):
         raise InputError("The held-out text repeats the tuning text, so it could not judge the winner fairly.")
+    if save and not bos:
+        raise InputError("A preset is used with BOS, so it can't be saved from a run with --no-bos.")
     first, more, unseen = (
-        cut(lab.model, corpus, plan.tokens * times, plan.window, plan.bos, spread=True)
-        for corpus, times in ((tuning, 1), (tuning, MORE_TEXT), (held_out, HELD_OUT_TEXT))
+        Cutter(context.model, part, window, bos).from_start(max_tokens * times, spread=True)
+        for part, times in ((tuning, 1), (tuning, MORE_TEXT), (held_out, HELD_OUT_TEXT))
     )
-    for part, windows in (("tuning", more), ("held-out", unseen)):
+    for name, windows in (("tuning", more), ("held-out", unseen)):
         if (count := len(windows.token_documents())) < SHORTEST_TO_JUDGE:
-            need = f"judging a winner takes {SHORTEST_TO_JUDGE}"
-            if windows.use.share == 1:
-                raise InputError(f"The {part} text gives {count} tokens, and {need}.")
-            raise InputError(
-                f"A budget of {plan.tokens} tokens is too small: it scores {count} of the {part} text, and {need}. "
-                "Raise --max-tokens."
-            )
+            cause = f"The {name} text gives {count} tokens"
+            if windows.use.share < 1:
+                cause = (
+                    f"A budget of {max_tokens} tokens is too small (--max-tokens): it scores {count} of the {name} text"
+                )
+            raise InputError(f"{cause}, and judging a winner takes {SHORTEST_TO_JUDGE}.")
 
-    def at(cell: Cell) -> Recirculation:
-        return replace(plan.like, source=cell.source, destination=cell.destination, alpha=cell.alpha)
-
-    pairs = every_pair(lab.model.stack.depth, plan.like, plan.stride)
-    heatmap = yield from stage(sweep(lab, first, pairs, plan.prefill), "1 of 4: the heatmap", 0, 0.75, show=True)
-    promising = [at(cell) for cell in _best_first(heatmap)[:SHORTLIST]]
-    shortlist = yield from stage(sweep(lab, more, promising, plan.prefill), "2 of 4: the best pairs", 0.75, 0.85)
-    strengths = every_strength(at(_best_first(shortlist)[0]))
-    curve = yield from stage(sweep(lab, more, strengths, plan.prefill), "3 of 4: the strength", 0.85, 0.92)
-    winner = at(_best_first(curve)[0])
-    judged = yield from stage(score(lab, unseen, winner, plan.prefill), "4 of 4: held-out text", 0.92, 1)
-    assert judged.change is not None
-    return Tuning(
+    pairs = every_pair(context.model.stack.depth, strength, stride)
+    heatmap = yield from stage(measure_cells(context, first, pairs, prefill), "1 of 4: the heatmap", 0, 0.75, show=True)
+    promising = list(map(heatmap.setting_of, heatmap.best_first[:SHORTLIST]))
+    shortlist = yield from stage(measure_cells(context, more, promising, prefill), "2 of 4: the best pairs", 0.75, 0.85)
+    strengths = every_strength(shortlist.setting_of(shortlist.best_first[0]))
+    curve = yield from stage(measure_cells(context, more, strengths, prefill), "3 of 4: the strength", 0.85, 0.92)
+    winner = curve.setting_of(curve.best_first[0])
+    judged = yield from stage(
+        evaluate(context, unseen, as_intervention(winner), prefill), "4 of 4: held-out text", 0.92, 1
+    )
+    change = judged.change()
+    result = Tuning(
+        helps=change.helps,
         heatmap=heatmap,
         shortlist=shortlist,
         curve=curve,
         setting=winner,
         held_out_text=unseen.use,
-        held_out=judged.change,
-        temperature=judged.temperature,
+        held_out=change,
+        temperature=judged.temperature(),
     )
+    if save:
+        yield from _save(context, result)
+    return result
 
 
-def _best_first(measured: Sweep) -> list[Cell]:
-    return sorted(measured.cells, key=lambda cell: (cell.change_percent, cell.source, cell.destination))
+def tuning_seconds(throughput: Throughput, depth: int, like: Recirculation, tokens: int) -> float:
+    """An estimate, in which the later stages' unknown settings cost what `like` does."""
+    later = (SHORTLIST + len(STRENGTHS)) * MORE_TEXT + 3 * HELD_OUT_TEXT
+    return throughput.seconds(depth, every_pair(depth, like.strength) + [like] * later, tokens)
+
+
+def _save(context: Context, result: Tuning) -> Job[None]:
+    label = "Tuned for this model" if result.helps else "Best found, but no reliable gain"
+    origin = f"{result.verdict} {formatting.temperature(result.temperature)}"
+    named = NamedSetting(label=label, setting=result.setting, origin=origin, published=False, recommended=result.helps)
+    example = yield from run_request(context, opening_request(context.model.tokenizer.chats, result.setting))
+    preset = Preset(model=context.model.checkpoint.name, settings=[named], heatmap=result.heatmap, example=example)
+    context.notify(f"Saved the preset as {save_preset(preset)}")

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from zlib import crc32
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -16,7 +17,9 @@ from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.models import hub
 from recirc_core.models.families import parse_config
 
-FILE_PATTERNS = ["model*.safetensors", "*.json", "*.jinja", "tokenizer.model", "merges.txt"]
+WEIGHT_FILES = "model*.safetensors"
+_BUFFERS = (".attention.bias", ".masked_bias", ".inv_freq")
+FILE_PATTERNS = [WEIGHT_FILES, "*.json", "*.jinja", "tokenizer.model", "merges.txt"]
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,25 @@ class Checkpoint:
     revision: str  # the Hub's commit, or a fingerprint of the folder
 
     @cached_property
-    def digest(self) -> str:
-        """Names the weights by a sample of each, so it is the same for any copy of them, in either dtype."""
+    def digests(self) -> tuple[str, str]:
+        """Names for the weights, from a sample of each, so the same for any copy of them in either dtype.
+
+        The first leaves out buffers, which a copy may drop. The second is what version 1 mixers may hold instead.
+        """
         samples = {}
-        for path in self.folder.glob("model*.safetensors"):
+        for path in self.folder.glob(WEIGHT_FILES):
             with safe_open(path, "pt") as file:
                 for name in file.keys():  # noqa: SIM118 (it is no dictionary)
                     if (weight := file.get_slice(name)).get_shape():
                         samples[name] = weight[:1].to(torch.bfloat16).flatten().view(torch.int16).tolist()
-        return hashlib.sha256(json.dumps(samples, sort_keys=True).encode()).hexdigest()[:16]
+        weights = {name: sample for name, sample in samples.items() if not name.endswith(_BUFFERS)}
+        return _short_hash(json.dumps(weights, sort_keys=True)), _short_hash(json.dumps(samples, sort_keys=True))
+
+    def is_still(self, revision: str, when: float) -> bool:
+        """Whether this folder holds the model that had that revision at that time."""
+        if revision.startswith("local-"):  # It hashed every file's time, and so can't be compared.
+            return all(path.stat().st_ctime <= when for path in self.folder.glob(WEIGHT_FILES))
+        return revision == self.revision
 
 
 def read_config(name: str) -> PreTrainedConfig:
@@ -88,6 +101,17 @@ def _file(name: str, file: str) -> Path | None:
 
 
 def _fingerprint(folder: Path) -> str:
-    files = sorted(path for pattern in FILE_PATTERNS for path in folder.glob(pattern))
-    listing = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    return "local-" + hashlib.sha256(repr(listing).encode()).hexdigest()[:16]
+    """Small files count by their content, so that saving one unchanged changes nothing."""
+    listing = [
+        (
+            path.name,
+            path.stat().st_size,
+            path.stat().st_mtime_ns if path.match(WEIGHT_FILES) else crc32(path.read_bytes()),
+        )
+        for path in sorted(path for pattern in FILE_PATTERNS for path in folder.glob(pattern))
+    ]
+    return f"folder-{_short_hash(repr(listing))}"
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from recirc_core.engine import Stack
 from recirc_core.engine.attention import stock_attention
-from recirc_core.engine.stack import Stack
-from recirc_core.engine.steps import Steps
+from recirc_core.jobs import Steps
 
 _ONEDNN = torch.ops.mkldnn
 _TYPICAL_ROWS = 128
@@ -137,12 +137,12 @@ def tune_for_cpu(stack: Stack) -> Steps[Stack]:
         warnings.warn(f"Using torch's stock CPU kernels, since oneDNN's failed their check: {problem}", stacklevel=2)
         return stack
     parts = []
-    for part in [*stack.blocks, *stack.readout.projections]:
+    for part in [*stack.blocks, *stack.lm_head.projections]:
         parts.append(_packed(part))
         yield 0
     blocks, projections = parts[: stack.depth], parts[stack.depth :]
     # What is left unpacked may be a view of the mapped checkpoint, and would keep the whole file in memory.
-    for weight in nn.ModuleList([stack.embed, *blocks, stack.readout.norm]).parameters():
+    for weight in nn.ModuleList([stack.embed, *blocks, stack.lm_head.norm]).parameters():
         weight.data = weight.data.clone()
-    readout = dataclasses.replace(stack.readout, projections=projections)
-    return dataclasses.replace(stack, blocks=blocks, readout=readout, attention=onednn_attention)
+    lm_head = dataclasses.replace(stack.lm_head, projections=projections)
+    return dataclasses.replace(stack, blocks=blocks, lm_head=lm_head, attention=onednn_attention)

@@ -13,9 +13,10 @@ from transformers import (
     PreTrainedModel,
 )
 
+from recirc_core.engine import Stack
 from recirc_core.engine.attention import ATTENTION_NAME
-from recirc_core.engine.readout import Readout
-from recirc_core.engine.stack import BlockKind, Stack
+from recirc_core.engine.lm_head import LMHead
+from recirc_core.engine.stack import BlockKind
 from recirc_core.errors import InputError
 
 # On a CPU the logits of one slice should fit the processor's cache. A GPU does best with the whole vocabulary.
@@ -94,7 +95,7 @@ def build_stack(model: PreTrainedModel) -> Stack:
         embed=decoder.get_input_embeddings(),
         blocks=list(decoder.layers),
         kinds=[kinds[name] for name in kind_names],
-        readout=Readout(
+        lm_head=LMHead(
             getattr(decoder, family.final_norm), _slices(head), getattr(config, "final_logit_softcapping", None)
         ),
         queries_per_key=heads // (getattr(config, "num_key_value_heads", None) or heads),

@@ -8,14 +8,14 @@ from accelerate.utils import compute_module_sizes
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
-from recirc_core.engine.steps import Steps, finish
 from recirc_core.errors import InputError
+from recirc_core.jobs import Steps, finish
 from recirc_core.models import hardware
 from recirc_core.models.checkpoints import Checkpoint, fetch, read_config
 from recirc_core.models.cpu_kernels import tune_for_cpu
 from recirc_core.models.families import auto_class, build_stack
 from recirc_core.models.model import Model
-from recirc_core.models.spreading import spread
+from recirc_core.models.sharding import spread
 
 
 def load(name: str, device: str = "auto", dtype: str = "auto") -> Model:

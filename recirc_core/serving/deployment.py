@@ -10,9 +10,8 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNot
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from recirc_core.errors import InputError
-from recirc_core.serving.mixers import owners_mixers, suits
-from recirc_core.serving.offer import DEFAULT_MODELS
-from recirc_core.serving.owner import listed
+from recirc_core.serving.catalog import DEFAULT_MODELS, configured_mixers, fits_model
+from recirc_core.serving.config import ServerConfig
 from recirc_core.serving.space_files import gather
 
 
@@ -51,8 +50,8 @@ def deploy(space: Space, dry_run: bool) -> Iterator[str]:
         else:
             yield "No token was found, so access to the models was not checked."
         mixers = []
-        for mixer in owners_mixers():
-            if any(suits(mixer, model) for model in models):
+        for mixer in configured_mixers():
+            if any(fits_model(mixer, model) for model in models):
                 mixers.append(mixer)
             else:
                 yield f"Leaving out a mixer for {mixer.base.model}, which is not offered."
@@ -79,7 +78,7 @@ def _present_models(hub: HfApi, space: Space) -> list[str]:
         variable = hub.get_space_variables(space.name).get("RECIRC_MODELS")
     except RepositoryNotFoundError:
         return []
-    return listed(variable.value) if variable else []
+    return ServerConfig(models=variable.value).models if variable else []  # type: ignore[arg-type]
 
 
 def _check_models(hub: HfApi, models: Sequence[str], store_token: bool) -> Iterator[str]:

@@ -9,11 +9,11 @@ import math
 import re
 from dataclasses import dataclass
 
-from recirc_core.engine.prefill import STRONGEST_PARALLEL
+from recirc_core.engine.mixing import STRONGEST_PARALLEL
 from recirc_core.experiments.compare import MAX_PROMPT_TOKENS
 from recirc_core.models.hardware import GIB, zero_gpu_size
-from recirc_core.records import Request
-from recirc_core.serving import owner
+from recirc_core.serving.config import server_config
+from recirc_core.storage.schemas import Request
 
 ANONYMOUS_QUOTA_SECONDS = 120
 QUOTA_FACTORS = {"large": 1.5, "xlarge": 2}
@@ -56,7 +56,7 @@ class Refusal:
             return f"ZeroGPU lends a GPU for only so long after a click, and that time is up.{kept}"
         said = f"{self.title}: {self.message.rstrip('.')}."
         if over_quota := "quota" in self.title or "duration" in self.title:
-            where = f" at {page}" if (page := owner.space_page()) else ""
+            where = f" at {page}" if (page := server_config().space_page) else ""
             said += f" Each visitor has a few GPU minutes a day, and more when signed in{where}."
         if not resumable and (over_quota or "aborted" in self.message):
             said += " A shorter prompt or answer needs less time."

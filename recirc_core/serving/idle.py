@@ -6,19 +6,26 @@ import time
 from contextlib import closing
 from functools import partial
 
-from recirc_core.serving.offer import Offer
-from recirc_core.serving.preparation import prepare
-from recirc_core.serving.shelf import NoRoom, Shelf, Slot
-from recirc_core.serving.worker import TURN_SECONDS, Worker
-from recirc_core.store import Store
+from recirc_core.errors import InputError
+from recirc_core.experiments import Context
+from recirc_core.experiments.compare import run_request
+from recirc_core.experiments.examples import opening_request
+from recirc_core.experiments.sweep import sweep
+from recirc_core.jobs import Job, Progress, relay
+from recirc_core.serving.catalog import Catalog, ModelInfo
+from recirc_core.serving.model_pool import ModelPool, NoRoom, Slot
+from recirc_core.serving.scheduler import TURN_SECONDS, Scheduler
+from recirc_core.storage import DiskCache, save_preset
+from recirc_core.storage.presets import PREPARED
+from recirc_core.storage.schemas import Preset
 
-IDLE_AFTER_SECONDS = 2
+IDLE_AFTER_SECONDS, QUICK_MAP_TOKENS = 2, 256
 _log = logging.getLogger(__name__)
 
 
 class IdleWork:
-    def __init__(self, offer: Offer, shelf: Shelf, worker: Worker, store: Store) -> None:
-        self._offer, self._shelf, self._worker, self._store = offer, shelf, worker, store
+    def __init__(self, catalog: Catalog, pool: ModelPool, scheduler: Scheduler, cache: DiskCache) -> None:
+        self._catalog, self._pool, self._scheduler, self._cache = catalog, pool, scheduler, cache
         self._last_visitor_turn = -float("inf")
         self._closed = threading.Event()
 
@@ -28,7 +35,7 @@ class IdleWork:
     def close(self) -> None:
         self._closed.set()
 
-    def give_way(self) -> None:
+    def postpone(self) -> None:
         self._last_visitor_turn = time.monotonic()
 
     def _watch(self) -> None:
@@ -43,16 +50,40 @@ class IdleWork:
                     slot.prepared = True
 
     def _most_wanted(self) -> Slot | None:
-        waiting = [slot for slot in [*self._shelf.slots.values()] if slot.model and not slot.prepared]
+        waiting = [slot for slot in [*self._pool.slots.values()] if slot.model and not slot.prepared]
         return max(waiting, key=lambda slot: slot.used_at, default=None)
 
     def _prepare(self, slot: Slot) -> None:
         """Go on until it is done or another model is wanted more. What was measured is in the cache."""
-        job = slot.when_warm(partial(prepare, card=self._offer.card(slot.name)), self._store)
-        with closing(self._worker.run(job, "idle")) as turns:
+        job = slot.when_warm(partial(prepare_first_screen, info=self._catalog.info(slot.name)), self._cache)
+        with closing(self._scheduler.run(job, "idle")) as turns:
             while self._most_wanted() is slot and not self._closed.is_set():
-                loading = any(not each.settled.is_set() for each in [*self._shelf.slots.values()])
+                loading = any(not each.settled.is_set() for each in [*self._pool.slots.values()])
                 if loading or time.monotonic() - self._last_visitor_turn < IDLE_AFTER_SECONDS:
                     time.sleep(TURN_SECONDS)
                 elif next(turns, None) is None:
                     slot.prepared = True
+
+
+def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
+    """What the model's preset lacks: an example, then a heatmap."""
+
+    def show(progress: Progress) -> Progress:
+        info.heatmap = progress.so_far or info.heatmap
+        return progress
+
+    def save() -> None:
+        heatmap = None if info.lacks_heatmap else info.heatmap
+        try:
+            save_preset(Preset(model=info.name, heatmap=heatmap, example=info.example), PREPARED)
+        except InputError as error:
+            _log.warning("%s", error)
+
+    setting = info.settings[0].setting
+    if info.example is None:
+        info.example = yield from run_request(context, opening_request(info.chats, setting))
+        save()
+    if info.lacks_heatmap:
+        job = sweep(context, strength=setting.strength, max_tokens=QUICK_MAP_TOKENS, spread=True)
+        info.heatmap, info.lacks_heatmap = (yield from relay(job, show)), False
+        save()

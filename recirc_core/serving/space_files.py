@@ -4,10 +4,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from recirc_core.adaptive.storage import save_mixer
-from recirc_core.locations import bundled, home
-from recirc_core.models.trained import TrainedMixer
-from recirc_core.serving.presets import PREPARED, SAVED, file_name
+from recirc_core.paths import bundled, home
+from recirc_core.storage import TrainedMixer, save_mixer
+from recirc_core.storage.presets import PREPARED, SAVED, file_name
 
 _ABOUT = "\n# Recirculation Explorer\n\nTry recirculation (arXiv:2608.17981) on a frozen transformer.\n"
 

@@ -4,7 +4,6 @@ A job first runs in the web process, on the cache alone. Only if it has to compu
 a slice of time. What a slice computes is cached as it arrives, so the next one, or a later visit, goes on from there.
 """
 
-import importlib
 import math
 import pickle
 import threading
@@ -14,25 +13,25 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from recirc_core.engine.steps import Result, finish, relay
 from recirc_core.errors import InputError, Paused
-from recirc_core.experiments.jobs import Job, Progress, explaining_memory
-from recirc_core.experiments.lab import Experiment, Lab
-from recirc_core.experiments.pace import exercise
+from recirc_core.experiments import Context, JobSpec
+from recirc_core.experiments.registry import all_experiments
+from recirc_core.jobs import Job, Progress, Result, finish, relay
 from recirc_core.models.hardware import zero_gpu_size
 from recirc_core.models.model import Model
-from recirc_core.records import LossCurve
+from recirc_core.models.throughput import exercise
 from recirc_core.serving import gpu_time
 from recirc_core.serving.gpu_time import Need, Refusal
-from recirc_core.serving.shelf import Shelf
-from recirc_core.serving.worker import TURN_SECONDS, Line, Worker
-from recirc_core.store import Store, TravellingStore
+from recirc_core.serving.model_pool import ModelPool
+from recirc_core.serving.scheduler import TURN_SECONDS, Priority, Scheduler, explaining_memory
+from recirc_core.storage import DiskCache, MemoryCache
+from recirc_core.storage.schemas import LossCurve
 
 
 @dataclass(frozen=True)
 class _Call:
     model: str
-    experiment: Experiment[Any]
+    spec: JobSpec[Any]
     known: dict[str, bytes]  # the cache entries that it is going to ask for
     pause_after: float | None  # None for a job that can't resume
 
@@ -61,7 +60,7 @@ class _NeedsDevice(Exception):
     pass
 
 
-class _ModelAtRest(Model):
+class _CacheOnlyModel(Model):
     """Refuses every way in which work reaches the device."""
 
     def __init__(self, model: Model) -> None:
@@ -70,20 +69,18 @@ class _ModelAtRest(Model):
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise _NeedsDevice
 
-    tensor = feedback = mixer = placed = _refuse
+    tensor = prepare = prefix_cache = _refuse
 
 
 class ZeroGpu:
     """To be made before the server starts, when the models must be loaded and the decorated function must exist."""
 
-    def __init__(self, shelf: Shelf, worker: Worker, store: Store) -> None:
+    def __init__(self, pool: ModelPool, scheduler: Scheduler, cache: DiskCache) -> None:
         import spaces
 
-        self._shelf, self._worker, self._store, self._warm = shelf, worker, store, set[str]()
-        # Or each new worker would import them on a visitor's quota.
-        for module in ("lm_eval.evaluator", "textblob.en"):
-            with suppress(ImportError):
-                importlib.import_module(module)
+        self._pool, self._scheduler, self._cache, self._warm = pool, scheduler, cache, set[str]()
+        for declared in all_experiments():  # Or each new worker would import them on a visitor's quota.
+            declared.import_modules()
 
         def on_gpu(call: bytes, seconds: int) -> Iterator[bytes]:
             # Only this server's own processes are at the two ends, and bytes can't hide a tensor on the GPU.
@@ -93,20 +90,20 @@ class ZeroGpu:
         # With no size, `spaces` would itself take the larger one, at double the cost, for many models.
         self._on_gpu = spaces.GPU(duration=lambda call, seconds: seconds, size=zero_gpu_size())(on_gpu)
 
-    def run(self, name: str, experiment: Experiment[Result], line: Line, whole: Need | None) -> Job[Result]:
+    def run(self, name: str, spec: JobSpec[Result], priority: Priority, whole: Need | None) -> Job[Result]:
         """A job that can't resume says what the `whole` of it needs. Any other is sliced."""
         need, affordable = whole or Need(gpu_time.FIRST_SLICE_SECONDS), gpu_time.longest_anonymous_call()
-        spare = gpu_time.spare_seconds(sum(slot.size for slot in self._shelf.slots.values()))
+        spare = gpu_time.spare_seconds(sum(slot.size for slot in self._pool.slots.values()))
         kept = _Kept()
         while True:
-            store = TravellingStore(behind=self._store)
+            cache = MemoryCache(behind=self._cache)
             with suppress(_NeedsDevice):
-                at_rest = Lab(_ModelAtRest(self._shelf.slots[name].check_loaded()), store)
-                job = relay(_started(experiment, at_rest), lambda _: Progress("Looking for stored results"))
-                return (yield from self._worker.run(job, line))
+                cache_only = Context(_CacheOnlyModel(self._pool.slots[name].check_loaded()), cache)
+                job = relay(_started(spec, cache_only), lambda _: Progress("Looking for stored results"))
+                return (yield from self._scheduler.run(job, priority))
             yield Progress("Waiting for a GPU")
             seconds, before = need.duration(spare, affordable), kept.amount
-            call = _Call(name, experiment, store.entries | kept.entries, None if whole else seconds - spare)
+            call = _Call(name, spec, cache.entries | kept.entries, None if whole else seconds - spare)
             try:
                 report, seen = yield from self._call(call, seconds, kept)
             except Exception as error:
@@ -137,7 +134,7 @@ class ZeroGpu:
             # Read to its end, since closing early would tell the worker to stop, and it may be another's by then.
             for report in map(pickle.loads, reports):
                 for key, packed in report.entries.items():
-                    self._store.write(key, packed)
+                    self._cache.write(key, packed)
                 kept.entries |= report.entries
                 if progress := report.progress:
                     if isinstance(progress.so_far, LossCurve):
@@ -150,9 +147,9 @@ class ZeroGpu:
         return report, seen
 
     def _in_worker(self, call: _Call) -> Generator[_Report, None, None]:
-        model, store, started = (
-            self._shelf.slots[call.model].check_loaded(),
-            TravellingStore(call.known),
+        model, cache, started = (
+            self._pool.slots[call.model].check_loaded(),
+            MemoryCache(call.known),
             time.monotonic(),
         )
         # Capturing a graph would cost a visitor more than it saves in one answer.
@@ -161,22 +158,22 @@ class ZeroGpu:
             finish(exercise(model))
             self._warm.add(call.model)
         reported = -math.inf
-        with closing(explaining_memory(_started(call.experiment, Lab(model, store)))) as job:
+        with closing(explaining_memory(_started(call.spec, Context(model, cache)))) as job:
             while call.pause_after is None or time.monotonic() - started < call.pause_after:
                 try:
                     progress = next(job)
                 except StopIteration as done:
-                    yield _Report(store.take_new(), results=(done.value,))
+                    yield _Report(cache.take_new(), results=(done.value,))
                     return
                 except InputError as error:
-                    yield _Report(store.take_new(), problem=str(error))
+                    yield _Report(cache.take_new(), problem=str(error))
                     return
                 if time.monotonic() - reported >= TURN_SECONDS:
                     reported = time.monotonic()
-                    yield _Report(store.take_new(), progress)
-        yield _Report(store.take_new())
+                    yield _Report(cache.take_new(), progress)
+        yield _Report(cache.take_new())
 
 
-def _started(experiment: Experiment[Result], lab: Lab) -> Job[Result]:
+def _started(spec: JobSpec[Result], context: Context) -> Job[Result]:
     """An experiment may do work before it returns its generator. This leaves that to the first turn."""
-    return (yield from experiment(lab))
+    return (yield from spec(context))

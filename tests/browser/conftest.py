@@ -5,7 +5,7 @@ from huggingface_hub import constants
 from playwright.sync_api import expect, sync_playwright
 
 from recirc_core.models.checkpoints import fetch
-from recirc_core.serving.offer import FALLBACK
+from recirc_core.serving.catalog import FALLBACK
 from tests.browser.helpers import chromium_path, running_app
 
 expect.set_options(timeout=120_000)

@@ -2,11 +2,12 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from recirc_core import load_mixer
-from recirc_core.adaptive.storage import save_mixer
-from tests.browser.helpers import box, choose, click_cells, compare, download, open_tab, running_app, upload
+from recirc_core.storage import save_mixer
+from tests.browser.helpers import box, choose, click_cells, compare, download, open_tab, read_chart, running_app, upload
 
 
 def test_a_visitor_trains_a_mixer_and_brings_it_to_another_server(visit, tiny_app, checkpoint, mixer, tmp_path):
@@ -20,11 +21,14 @@ def test_a_visitor_trains_a_mixer_and_brings_it_to_another_server(visit, tiny_ap
     expect(page.locator("#loss-curve")).to_contain_text("Training loss")
     page.locator("#stop-training").click()
     expect(page.locator("#train-status")).to_contain_text("Stopped")
+    drawn = read_chart(page, "loss-curve", "plot.data[0].y")
     page.locator("#keep-mixer").click()
     expect(page.locator("#train-verdict")).to_contain_text("on bundled held-out passages")
     expect(page.locator("#by-position")).to_contain_text("16 to 127")
     saved = download(page, "Download it", tmp_path)
-    assert 0 < load_mixer(saved).steps < 200
+    curve = load_mixer(saved).curve
+    assert [a - b for a, b in zip(curve.trained, curve.plain, strict=True)][: len(drawn)] == pytest.approx(drawn)
+    assert len(curve.trained) < 200
 
     page.locator("#use-mixer").click()
     expect(page.locator("#train-status")).to_contain_text("It is chosen")

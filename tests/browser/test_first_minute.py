@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from recirc_core.data import texts
+from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from tests.browser.helpers import box, choose, click_cells, compare, expect_pair, measured_cells, point
 
 
@@ -48,7 +48,7 @@ def test_the_examples_of_harm_and_of_no_change(visit, real_app):
 
 def test_stop_ends_a_prefill_and_a_sweep(visit, real_app):
     page = visit(real_app)
-    prompt = " ".join(texts.passages("held-out").documents)
+    prompt = " ".join(HELD_OUT_PASSAGES.texts)
     box(page, "alpha").fill("0.9")
     box(page, "prompt").fill(prompt)
     for button, status, working in (

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 from playwright.sync_api import expect
 
-from recirc_core.data import texts
+from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from tests.browser.helpers import (
     box,
     choose,
@@ -154,7 +154,7 @@ def test_the_visitors_own_text(visit, tiny_app, tmp_path):
     page.locator("#score").click()
     expect(page.locator("#score-status")).to_contain_text("Your text is empty")
 
-    rows = pd.DataFrame({"note": "a note", "body": texts.passages("held-out").documents})
+    rows = pd.DataFrame({"note": "a note", "body": HELD_OUT_PASSAGES.texts})
     rows.to_csv(tmp_path / "Mine.CSV", sep=";", index=False, encoding="utf-16")
     page.locator("#own-files input[type=file]").set_input_files(tmp_path / "Mine.CSV")
     expect(page.locator("#own-files .download")).to_be_visible()

@@ -12,7 +12,7 @@ from gradio_client.exceptions import AppError
 from playwright.sync_api import expect
 
 from recirc_core import Recirculation
-from recirc_core.data import texts
+from recirc_core.data.dataset import TUNING_PASSAGES
 from tests.browser.helpers import box, compare, free_port, open_tab, running_app
 
 SETTING = {"source": 4, "destination": 1, "alpha": 0.5}
@@ -37,9 +37,9 @@ def test_the_named_endpoints(client, model):
     assert list(client.view_api(return_format="dict")["named_endpoints"]) == ["/compare", "/score", "/models"]
     run = client.predict(prompt="Hello", **SETTING, api_name="/compare")
     assert run["answers"]["recirculated"]["ids"] == model.generate(
-        model.text.prompt("Hello").ids, Recirculation(**SETTING), 48
+        model.tokenizer.prompt("Hello").ids, Recirculation(**SETTING), 48
     )
-    scored = client.predict(texts.passages("tuning").documents[0], **SETTING, max_tokens=200, api_name="/score")
+    scored = client.predict(TUNING_PASSAGES.texts[0], **SETTING, max_tokens=200, api_name="/score")
     assert scored["change"]["tokens"] == 199
     assert [each.get("layers") for each in client.predict(api_name="/models")] == [6, 6, None]
 
@@ -63,7 +63,7 @@ def test_the_server_checks_every_value(client, endpoint, bad, cause):
 
 
 def test_the_score_endpoint_speaks_of_its_own_arguments(client):
-    with pytest.raises(AppError, match=r"^text: "):
+    with pytest.raises(AppError, match=r"^The text must be"):
         client.predict(None, **SETTING, api_name="/score")
 
 

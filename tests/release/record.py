@@ -13,6 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 SAMPLES = Path(__file__).parents[1] / "samples"
 PAIR = "--source 4 --destination 1 --alpha 0.2"
 TRAIN = "--source 4 --destination 1 --window 32 --batch 3 --held-out-tokens 200"
@@ -95,6 +97,18 @@ def flags_of(app):
     }
 
 
+def differences(old, new, place=""):
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [each for key in old for each in differences(old[key], new.get(key, "absent"), f"{place}.{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [
+            each for at, pair in enumerate(zip(old, new, strict=True)) for each in differences(*pair, f"{place}.{at}")
+        ]
+    # Processors round differently, and a change in percent is the difference of two such numbers.
+    same = new == pytest.approx(old, rel=1e-4, abs=2e-3) if isinstance(old, float) else new == old
+    return [] if same else [(place, old, new)]
+
+
 def record(app, target):
     results = {}
     for name, command in COMMANDS.items():
@@ -108,6 +122,6 @@ def record(app, target):
 
 
 if __name__ == "__main__":
-    from recirc_core.cli.app import app
+    from recirc_core.cli.app import build_app
 
-    record(app, Path(sys.argv[1]).resolve())
+    record(build_app(), Path(sys.argv[1]).resolve())

@@ -7,9 +7,10 @@ import pytest
 from huggingface_hub import constants
 
 from recirc_core import Recirculation, load_mixer
-from recirc_core.cli.app import app
-from recirc_core.serving.offer import Offer
+from recirc_core.cli.app import build_app
+from recirc_core.serving.catalog import Catalog
 from tests.release import record
+from tests.release.record import differences
 
 FLAGS, RESULTS = (
     json.loads((record.SAMPLES / "release-dc98064" / f"{name}.json").read_bytes()) for name in ("flags", "results")
@@ -24,21 +25,9 @@ def samples(tmp_path, monkeypatch):
     monkeypatch.setenv("RECIRC_HOME", "home")
 
 
-def differences(old, new, place=""):
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [each for key in old for each in differences(old[key], new.get(key, "absent"), f"{place}.{key}")]
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [
-            each for at, pair in enumerate(zip(old, new, strict=True)) for each in differences(*pair, f"{place}.{at}")
-        ]
-    # Processors round differently, and a change in percent is the difference of two such numbers.
-    same = new == pytest.approx(old, rel=1e-4, abs=2e-3) if isinstance(old, float) else new == old
-    return [] if same else [(place, old, new)]
-
-
 @pytest.mark.parametrize("command", FLAGS)
 def test_every_flag_is_as_it_was(command):
-    assert differences(FLAGS[command], record.flags_of(app)[command]) == []
+    assert differences(FLAGS[command], record.flags_of(build_app())[command]) == []
 
 
 @pytest.mark.parametrize("name", RESULTS)
@@ -67,7 +56,7 @@ def test_a_saved_preset_and_mixer_are_offered(tmp_path, monkeypatch):
     (repository / "refs" / "main").write_text(commit)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     offered, saved = (
-        Offer.from_owner(["own/model"]).default,
+        Catalog(["own/model"]).default,
         json.loads((tmp_path / "home/presets/own--model.json").read_bytes()),
     )
     assert offered.settings[0].setting == Recirculation(**saved["settings"][0]["setting"])

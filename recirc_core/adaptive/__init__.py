@@ -1,1 +1,0 @@
-"""Adaptive recirculation: the model stays frozen, and a small trained mixer supplies alpha and beta."""

@@ -1,0 +1,99 @@
+"""The command of a declared experiment: its flags come from its options, and its output from its summary."""
+
+import inspect
+import itertools
+import json
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from recirc_core.cli import options as opt
+from recirc_core.cli.files import check_output, read_files
+from recirc_core.cli.resolve import LazyContext, choose_model, choose_setting
+from recirc_core.cli.terminal import printable, warn, with_progress
+from recirc_core.data.dataset import Dataset, from_files
+from recirc_core.data.reader import TextFile
+from recirc_core.engine import Intervention, as_intervention
+from recirc_core.experiments.registry import Experiment, type_and_help
+from recirc_core.settings import PAPER_ALPHA, Strength, parse_beta
+from recirc_core.storage import csv_export, load_mixer, write_atomically
+
+_FILES_HELP = "Text, PDF, Word, JSON lines or CSV files. With none, the bundled passages."
+_SETTING = {
+    "source": opt.Source,
+    "destination": opt.Destination,
+    "alpha": opt.Alpha,
+    "beta": opt.Beta,
+    "ramp": opt.Ramp,
+}
+# For each type that is given as files: the type on the command line.
+_PATHS: dict[object, object] = dict.fromkeys([Dataset, Dataset | None, Sequence[Dataset]], list[Path] | None)
+_PATHS[TextFile | None] = Path | None
+
+
+def command_for(experiment: Experiment) -> Callable[..., None]:
+    options = {option.name: type_and_help(option)[0] for option in experiment.options}
+
+    def command(**flags: Any) -> None:
+        given = {name: flags[name] for name in options if name in flags}
+        paths = {name: given.pop(name) or [] for name, kind in options.items() if kind in _PATHS}
+        paths = {name: each if isinstance(each, list) else [each] for name, each in paths.items() if each}
+        check_output(flags.get("csv"), [*itertools.chain(*paths.values()), flags["model"], flags.get("mixer")])
+        given |= {name: _read(options[name], each, flags) for name, each in paths.items()}
+        mixer = None if flags.get("mixer") is None else load_mixer(flags["mixer"])
+        info = choose_model(mixer.base.model if mixer and flags["model"] is None else flags["model"])
+        for name, kind in options.items():
+            if kind is Intervention:
+                given[name] = as_intervention(
+                    choose_setting(info, **{flag: flags[flag] for flag in _SETTING}, mixer=mixer)
+                )
+            elif kind is Strength:
+                given[name] = Strength(flags["alpha"], parse_beta(flags["beta"] or "1"), flags["ramp"] or 0).checked()
+
+        result = with_progress(experiment.function(LazyContext(info.name, flags["device"], flags["dtype"]), **given))
+        if experiment.table and flags["csv"]:
+            write_atomically(flags["csv"], csv_export.to_csv(experiment.table(result)))
+        warn((summary := experiment.summary(result)).warnings)
+        print(json.dumps(experiment.to_json(result)) if flags["as_json"] else printable(str(summary)))
+
+    parameters = [flag for option in experiment.options for flag in _flags(option)]
+    parameters += [
+        _flag("model", opt.ModelName),
+        _flag("device", opt.Device, "auto"),
+        _flag("dtype", opt.Dtype, "auto"),
+    ]
+    parameters += [_flag("as_json", opt.Json, False), *[_flag("csv", opt.Csv)] * bool(experiment.table)]
+    signature = inspect.Signature(list({parameter.name: parameter for parameter in parameters}.values()))
+    vars(command)["__signature__"], command.__doc__ = signature, experiment.function.__doc__
+    return command
+
+
+def _flags(option: Parameter) -> list[Parameter]:
+    kind, text = type_and_help(option)
+    if kind is Intervention:
+        return [*(_flag(name, flag) for name, flag in _SETTING.items()), _flag("mixer", opt.MixerName)]
+    if kind is Strength:
+        return [_flag("alpha", opt.MapAlpha, PAPER_ALPHA), _flag("beta", opt.Beta), _flag("ramp", opt.Ramp)]
+    if text is None:
+        return []
+    switch = [f"--{option.name.replace('_', '-')}"] * (option.default is False)  # It needs no --no- form.
+    text = text or _FILES_HELP * (kind in _PATHS)
+    marker = Option(*switch, help=text) if option.kind is Parameter.KEYWORD_ONLY else Argument(help=text)
+    if kind not in _PATHS:
+        return [_flag(option.name, Annotated[kind, marker], option.default)]
+    column = [_flag("column", opt.Column)] * (kind != TextFile | None)
+    return [_flag(option.name, Annotated[_PATHS[kind], marker]), *column, _flag("encoding", opt.Encoding)]
+
+
+def _flag(name: str, annotation: object, default: object = None) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _read(kind: object, paths: list[Path], flags: dict[str, Any]) -> object:
+    if kind == TextFile | None:
+        return read_files(paths, flags["encoding"], default_kind=".jsonl")[0]
+    files, column = read_files(paths, flags["encoding"]), flags["column"]
+    return [from_files([file], column) for file in files] if kind == Sequence[Dataset] else from_files(files, column)

@@ -1,0 +1,64 @@
+"""From a command's flags to its model and its setting."""
+
+import io
+import os
+import sys
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from accelerate import PartialState
+
+from recirc_core.cli.terminal import warn
+from recirc_core.errors import InputError
+from recirc_core.experiments import Context
+from recirc_core.models import hardware
+from recirc_core.models.loading import load
+from recirc_core.models.model import Model
+from recirc_core.serving.catalog import ModelInfo, default_model
+from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
+from recirc_core.storage import DiskCache, TrainedMixer
+
+
+class LazyContext(Context):
+    """Loads the model when it is first used, so that an experiment can refuse its options before that."""
+
+    def __init__(self, name: str, device: str, dtype: str) -> None:
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:  # under `accelerate launch`
+            processes = PartialState(cpu=hardware.choose_device(device).type == "cpu")
+            device = "cpu" if processes.device.type == "cpu" else str(processes.device)
+            if not processes.is_main_process:
+                sys.stdout = io.StringIO()  # All get the whole result, and one prints it.
+        self._arguments, self.cache, self.notify = (name, device, dtype), DiskCache.default(), lambda text: warn([text])
+
+    @cached_property
+    def model(self) -> Model:  # type: ignore[override]
+        self.notify(f"Loading {self._arguments[0]}")
+        return load(*self._arguments)
+
+
+def choose_model(name: str | None) -> ModelInfo:
+    info, notice = default_model([] if name is None else [name])
+    warn([notice] if notice else [])
+    return info
+
+
+def choose_setting(
+    info: ModelInfo,
+    source: int | None,
+    destination: int | None,
+    alpha: float | None = None,
+    beta: str | None = None,
+    ramp: int | None = None,
+    mixer: TrainedMixer | None = None,
+) -> Any:
+    """The mixer, or else the model's preset with whatever the flags change."""
+    flags = {"alpha": alpha, "beta": None if beta is None else parse_beta(beta), "ramp": ramp}
+    changes: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    if mixer and (changes or source is not None or destination is not None):
+        raise InputError("A mixer has its own layers and strength: give either --mixer or a setting, not both.")
+    if (source is None) != (destination is None):
+        raise InputError("Give both --source and --destination, or neither to use the model's preset.")
+    setting = info.settings[0].setting if source is None else Recirculation(source, destination or 0, PAPER_ALPHA)
+    check_layers(setting.source, info.layers)
+    return mixer or replace(setting, **changes)

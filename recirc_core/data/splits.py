@@ -1,0 +1,45 @@
+"""Setting text aside to judge a result on. Copies of a text, and answers to one prompt, stay on one side."""
+
+from collections import Counter
+
+from recirc_core.data.dataset import Dataset, Document
+from recirc_core.data.windows import word_start
+from recirc_core.errors import InputError
+
+HELD_OUT_EVERY = 5
+_FAIR_SHARES = (0.02, 0.6)  # of the characters, for whole documents to be held out
+
+
+def split_in_half(dataset: Dataset) -> tuple[Dataset, Dataset]:
+    """For tuning: documents in turn. A single one is cut in the middle."""
+    texts = list(dict.fromkeys(dataset.texts))
+    if len(texts) == 1:
+        (text,) = texts
+        space = text.rfind(" ", len(text) * 2 // 5, len(text) // 2 + 1)
+        middle = space if space > 0 else len(text) // 2
+        texts = [text[:middle], text[middle:]]
+    name = dataset.name
+    return Dataset.of(f"{name}, tuning part", texts[::2]), Dataset.of(f"{name}, held-out part", texts[1::2])
+
+
+def split_for_training(dataset: Dataset) -> tuple[Dataset, Dataset]:
+    """About a fifth is held out."""
+    name, documents, sizes = dataset.name, list(dict.fromkeys(dataset.documents)), Counter[str]()
+    for text, prompt in documents:
+        sizes[prompt or text] += len(text)
+    nearest_a_fifth = min(sizes, key=lambda key: abs(sizes[key] - sizes.total() / HELD_OUT_EVERY))
+    every_fifth = list(sizes)[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]
+    largest = max(documents, key=lambda document: len(document.text))
+    for held in filter(None, (set(every_fifth), {nearest_a_fifth})):
+        share = sum(sizes[key] for key in held) / sizes.total()
+        if len(held) < len(sizes) and (largest.prompt or _FAIR_SHARES[0] <= share <= _FAIR_SHARES[1]):
+            training, held_out = ([d for d in documents if ((d.prompt or d.text) in held) == out] for out in (0, 1))
+            label = f"{name} ({len(training):,} of {len(documents):,} documents)"
+            return Dataset(label, training), Dataset(f"held-out documents of {name}", held_out)
+    if largest.prompt:
+        raise InputError("Training needs at least two different prompts, since one is held out to judge the result.")
+    # One document is nearly all of the text.
+    text, others = largest.text, [document for document in documents if document != largest]
+    border = word_start(text, len(text) - len(text) // HELD_OUT_EVERY)
+    end = Dataset.of(f"the held-out end of {name} (the same document)", [text[border:]])
+    return Dataset(name, [Document(text[:border]), *others]), end

@@ -1,0 +1,163 @@
+"""Cutting documents into the windows that are scored or trained on. Only the text that is used is tokenised."""
+
+import math
+import random
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import NonNegativeInt
+
+from recirc_core.data.dataset import Dataset
+from recirc_core.data.overlap import share_seen
+from recirc_core.errors import InputError
+from recirc_core.models.model import Model
+from recirc_core.models.tokenizer import Prompt
+from recirc_core.records import Record, count_of
+from recirc_core.settings import whole_number
+
+DEFAULT_WINDOW = 1024
+_SHORTEST_SPREAD_WINDOW = 128
+_CHARACTERS_PER_TOKEN, _LONGEST_TOKEN = 8, 16  # a generous first guess, and a bound
+# A sampled window is cut from this many times the characters that it usually takes, so that it is seldom short.
+_MARGIN = 1.4
+
+
+class Window(NamedTuple):
+    ids: Sequence[int]
+    document: int
+    given: int = 1  # leading tokens that the loss leaves out: the first, or a whole prompt
+    own: Sequence[int] = ()  # without BOS or a chat template, which unrelated texts share
+
+    @property
+    def scored(self) -> Sequence[int]:
+        return self.ids[self.given :]
+
+
+class TextUse(Record):
+    name: str
+    tokens: NonNegativeInt  # read by the model, BOS included
+    windows: NonNegativeInt
+    window: NonNegativeInt  # the longest
+    share: float  # of the text's characters
+    bos: bool
+
+
+class Windows(list[Window]):
+    def __init__(self, windows: Iterable[Window], name: str, share: float = 1, bos: bool = True) -> None:
+        super().__init__(windows)
+        sizes = [len(window.ids) for window in self]
+        self.use = TextUse(name=name, tokens=sum(sizes), windows=len(self), window=max(sizes), share=share, bos=bos)
+
+    def token_documents(self) -> NDArray[np.integer]:
+        """The document of each scored token."""
+        return np.repeat([window.document for window in self], [len(window.scored) for window in self])
+
+    def overlap(self, seen: frozenset[int]) -> float:
+        return share_seen(seen, (window.own or window.ids for window in self))
+
+
+class Cutter:
+    """Windows of one size, each within one document. All sizes count BOS."""
+
+    def __init__(self, model: Model, dataset: Dataset, window: int = DEFAULT_WINDOW, bos: bool = True) -> None:
+        self.tokenizer, self.dataset, self.bos = model.tokenizer, dataset, bos
+        self.window = min(whole_number("window", window, 2), model.max_length)
+        self._left_out, self._cut_short = set[int](), set[int]()
+
+    def from_start(self, max_tokens: int, spread: bool = False) -> Windows:
+        """With `spread`, documents take turns to give a window, which shrinks so that a small budget meets several."""
+        left = whole_number("token budget", max_tokens, 2)
+        size = min(self.window, max(_SHORTEST_SPREAD_WINDOW, math.ceil(left / 3))) if spread else self.window
+        start = self.tokenizer.bos if self.bos else []
+        queue = deque(enumerate(self._bodies(text, size - len(start), left) for text in self.dataset.texts))
+        windows, characters = [], 0
+        while queue and left >= 2:
+            if (body := next(queue[0][1], None)) is None:
+                queue.popleft()
+                continue
+            ids = (start + body)[:left]
+            characters += len(self.tokenizer.decode(ids[len(start) :]))
+            if len(ids) >= 2:
+                windows.append(Window(ids, queue[0][0]))
+                left -= len(ids)
+            queue.rotate(-spread)
+        if not windows:
+            raise InputError("The text is too short to score: it needs at least two tokens.")
+        return Windows(windows, self.dataset.name, self._share(characters) if queue else 1, self.bos)
+
+    def sample(self, tokens: int) -> Windows:
+        """Windows that don't overlap, from all through the text. They depend on no seed."""
+        windows, left = [], whole_number("held-out budget", tokens, 2)
+        for window in self.shuffled(random.Random(0), spacing=_MARGIN):
+            windows.append(window)
+            if (left := left - len(window.ids)) <= 0:
+                break
+        share = self._share(sum(len(self.tokenizer.decode(list(window.scored))) for window in windows))
+        return Windows(sorted(windows, key=lambda window: window.document), self.dataset.name, share, self.bos)
+
+    def shuffled(self, order: random.Random, spacing: float = 1) -> Iterator[Window]:
+        """The whole text once, in windows that begin about `spacing` windows apart."""
+        documents, found = self.dataset.documents, False
+        some = documents[:: len(documents) // 8 + 1]
+        probe = "".join(document.text[len(document.text) // 2 :][:2000] for document in some)
+        characters = self.window * max(len(probe), 1) / max(len(self.tokenizer.encode(probe)), 1)
+        pieces = [
+            (number, offset)
+            for number, (text, prompt) in enumerate(documents)
+            for offset in ([0] if prompt else range(0, len(text), max(1, round(spacing * characters))))
+        ]
+        order.shuffle(pieces)
+        for number, offset in pieces:
+            text, prompt = documents[number]
+            start, end = (word_start(text, place) for place in (offset, offset + round(_MARGIN * characters)))
+            whole, given = (
+                self._pair(prompt, text) if prompt else (self.tokenizer.plain_prompt(text[start:end], self.bos), 1)
+            )
+            ids = whole.ids[: self.window]
+            if prompt and len(ids) < len(whole.ids):
+                (self._cut_short if given < len(ids) else self._left_out).add(number)
+            if given < len(ids):
+                found, own = True, [token for at, token in enumerate(ids) if at in whole.own or at >= given]
+                yield Window(array("i", ids), number, given, array("i", own))
+        if not found:
+            cause = f"every prompt fills the window of {self.window} tokens" if self._left_out else "it is too short"
+            raise InputError(f"There is nothing to score in {self.dataset.name}: {cause}.")
+
+    def warnings(self) -> list[str]:
+        fates = {
+            "Left out {} whose prompt fills": self._left_out,
+            "Cut short {} whose response overruns": self._cut_short,
+        }
+        return [
+            f"{fate.format(count_of(len(pairs), 'pair'))} the window, in {self.dataset.name}."
+            for fate, pairs in fates.items()
+            if pairs
+        ]
+
+    def _share(self, characters: int) -> float:
+        return min(1, characters / sum(map(len, self.dataset.texts)))
+
+    def _bodies(self, text: str, size: int, most_tokens: int) -> Iterator[list[int]]:
+        # With a margin, so that no token in use is cut short.
+        length = (most_tokens + 64) * _CHARACTERS_PER_TOKEN
+        while len(ids := self.tokenizer.encode(text[:length])) < most_tokens + 64 and length < len(text):
+            length *= 2
+        for offset in range(0, len(ids), size):
+            yield ids[offset : offset + size]
+
+    def _pair(self, prompt: str, response: str) -> tuple[Prompt, int]:
+        prompt, response = (text[: self.window * _LONGEST_TOKEN] for text in (prompt, response))
+        if not self.tokenizer.chats and not prompt[-1].isspace() and not response[0].isspace():
+            prompt += "\n"
+        given = self.tokenizer.prompt(prompt, self.bos)
+        return Prompt(given.ids + self.tokenizer.encode(response), given.own), len(given.ids)
+
+
+def word_start(text: str, offset: int) -> int:
+    """The space that begins the next word, if one is near."""
+    space = text.find(" ", offset, offset + 40)
+    return space if offset and space >= 0 else offset

@@ -1,0 +1,42 @@
+"""The one-click examples in assets/examples.toml."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+
+from recirc_core.data.dataset import HELD_OUT_PASSAGES
+from recirc_core.paths import bundled
+from recirc_core.settings import Recirculation
+from recirc_core.storage.schemas import Request
+
+
+@dataclass(frozen=True)
+class Example:
+    title: str
+    story: str  # what both kinds of model read
+    question: str  # what a chat model is then asked
+    lead: str  # or the words that any other model goes on from
+    harmful: bool = False
+    passages: int = 0  # how many bundled passages go before the story, to time a long prefill
+
+    def prompt(self, chats: bool) -> str:
+        before = HELD_OUT_PASSAGES.texts[: self.passages]
+        return "\n\n".join([*before, self.story + (self.question if chats else self.lead)])
+
+    @property
+    def is_long(self) -> bool:
+        return self.passages > 0
+
+
+def harmful_setting(layers: int) -> Recirculation:
+    return Recirculation(layers - 1, min(2, layers - 2), 0.8)
+
+
+def opening_request(chats: bool, setting: Recirculation) -> Request:
+    return Request(prompt=examples()[0].prompt(chats), setting=setting)
+
+
+@cache
+def examples() -> list[Example]:
+    text = (bundled("assets") / "examples.toml").read_text(encoding="utf-8")
+    return [Example(**entry) for entry in tomllib.loads(text)["example"]]

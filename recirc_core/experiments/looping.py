@@ -1,0 +1,111 @@
+"""The looping control: the band runs a second time within each token, with nothing mixed and nothing fed back."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recirc_core.data.dataset import TUNING_PASSAGES, Dataset
+from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, Windows
+from recirc_core.engine import plain_outputs, plain_pass
+from recirc_core.experiments import formatting
+from recirc_core.experiments.context import Context
+from recirc_core.experiments.evaluator import plain_losses
+from recirc_core.experiments.registry import Bos, MaxTokens, PageEntry, PrefillMode, Stride, WindowSize, experiment
+from recirc_core.experiments.summaries import PAPER, LayerMap, Summary
+from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, measure_cells
+from recirc_core.jobs import Job, Meter, Steps, stage
+from recirc_core.jobs.distributed import gather_shards, shard
+from recirc_core.models.model import Model
+from recirc_core.models.multi_setting import every_pair
+from recirc_core.records import Record, count_of
+from recirc_core.settings import Recirculation, Strength
+from recirc_core.stats import paired_change
+from recirc_core.storage.schemas import Cell, Sweep
+
+_PAGE = PageEntry(
+    "Looping control",
+    "Would merely running the same layers twice do as well? Two coarse maps, on 256 tokens.",
+    "recirc looping FILE...",
+    {"max_tokens": 256},
+)
+
+
+class Looping(Record):
+    recirculation: Sweep
+    looping: Sweep
+
+
+def _summary(result: Looping) -> Summary:
+    maps, first = {"Recirculation": result.recirculation, "Looping": result.looping}, result.recirculation
+    ours, theirs = rows = [
+        {
+            "Method": name,
+            "Pairs that help": sum(cell.helps for cell in each.cells),
+            "Pairs that harm": sum(cell.harms for cell in each.cells),
+            "Median change": formatting.percent(statistics.median(cell.change_percent for cell in each.cells)),
+            "Best pair": f"{(best := each.best_first[0]).source}→{best.destination}: {formatting.effect(best)}",
+        }
+        for name, each in maps.items()
+    ]
+    return Summary(
+        f"Over {count_of(len(first.cells), 'pair')}, the median change in perplexity is {ours['Median change']} "
+        f"with recirculation and {theirs['Median change']} with looping.",
+        {"Help and harm count only beyond noise.": pd.DataFrame(rows)},
+        f"Strength {first.cells[0].alpha:g}, {formatting.machine(first.provenance)}. "
+        f"{formatting.text_used(first.text)} {formatting.BEST_CELL_WARNING}",
+        PAPER["experiments"]["looping"],
+        formatting.warnings(first.provenance, first.text.bos),
+        [LayerMap(name, "Change in perplexity, on one scale", each) for name, each in maps.items()],
+    )
+
+
+@experiment("looping", _summary, pages=[_PAGE])
+def looping(
+    context: Context,
+    dataset: Dataset = TUNING_PASSAGES,
+    *,
+    strength: Strength,
+    max_tokens: MaxTokens = DEFAULT_SWEEP_TOKENS,
+    window: WindowSize = DEFAULT_WINDOW,
+    stride: Stride = 1,
+    prefill: PrefillMode = "auto",
+    bos: Bos = True,
+) -> Job[Looping]:
+    """The heatmap of naive looping beside that of recirculation."""
+    pairs = every_pair(context.model.stack.depth, strength, stride)
+    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread=True)
+    recirculated = yield from stage(measure_cells(context, windows, pairs, prefill), "Recirculating", 0, 0.6)
+    cells = gather_shards((yield from stage(_looped_cells(context, windows, shard(pairs)), "Looping", 0.6, 1)))
+    return Looping(recirculation=recirculated, looping=recirculated.model_copy(update={"cells": cells}))
+
+
+def _looped_cells(context: Context, windows: Windows, pairs: Sequence[Recirculation]) -> Job[list[Cell]]:
+    meter, plain, looped = Meter("", len(windows) * len(pairs)), [], {pair: list[Tensor]() for pair in pairs}
+    for window in windows:
+        plain.append((yield from meter.count(plain_losses(context, window.ids), 0)))
+        outputs: dict[int, Tensor] = {}
+        for pair in pairs:
+            key = context.key(None, "auto", "looping", pair.source, pair.destination, window.ids)
+            compute = partial(looped_losses, context.model, window.ids, pair, outputs)
+            looped[pair].append((yield from meter.count(context.cached(key, compute))))
+    before, documents = np.concatenate(plain), windows.token_documents()
+    return [
+        Cell.of(replace(pair, alpha=0), paired_change(before, np.concatenate(losses), documents))
+        for pair, losses in looped.items()
+    ]
+
+
+@torch.inference_mode()
+def looped_losses(model: Model, ids: Sequence[int], pair: Recirculation, outputs: dict[int, Tensor]) -> Steps[Tensor]:
+    """`outputs` keeps the plain pass from one pair to the next."""
+    stack, tokens = model.stack, model.tensor(ids)
+    if not outputs:
+        outputs |= yield from plain_outputs(stack, tokens[:, :-1], range(stack.depth))
+    hidden = yield from plain_pass(stack, range(pair.destination + 1, stack.depth), outputs[pair.source])
+    return (yield from stack.lm_head.predict(hidden[0], tokens[0, 1:])).losses[0]

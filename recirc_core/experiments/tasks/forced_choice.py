@@ -1,0 +1,134 @@
+"""Forced-choice tasks, on one setting or over the heatmap."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Annotated
+
+from recirc_core.data.windows import TextUse
+from recirc_core.engine import Intervention, as_intervention
+from recirc_core.errors import InputError
+from recirc_core.experiments.context import Context
+from recirc_core.experiments.registry import Bos, PageEntry, PrefillMode, Stride, experiment
+from recirc_core.experiments.requests import run_loglikelihoods
+from recirc_core.experiments.summaries import LayerMap, Summary
+from recirc_core.experiments.tasks.items import Item, Question, TaskName, task_items
+from recirc_core.experiments.tasks.results import TaskResult, task_result
+from recirc_core.jobs import Job, stage
+from recirc_core.models.batching import LoglikelihoodRequest
+from recirc_core.models.multi_setting import every_pair
+from recirc_core.models.tokenizer import Tokenizer
+from recirc_core.records import Record, count_of
+from recirc_core.settings import whole_number
+from recirc_core.stats import Effect, Reply, Trial
+from recirc_core.storage.schemas import Cell, Sweep
+
+Limit = Annotated[int | None, "Use only so many items."]
+_PAGES = [
+    PageEntry(
+        "Instruction game",
+        "The model must say whether the fruit, or the animal, is the first word or the second. 200 of 800 trials.",
+        "recirc task instruction",
+        {"name": "instruction", "limit": 200},
+    ),
+    PageEntry(
+        "Contextualization",
+        "A cue, up to five unrelated sentences, then two opposite questions. Both must be right. 36 of 720 items.",
+        "recirc task context",
+        {"name": "context", "limit": 36},
+    ),
+    *(
+        PageEntry(
+            f"Heatmap on {title}",
+            f"A coarse map of pairs, on {limit} items each.",
+            f"recirc task {name} --sweep",
+            {"name": name, "limit": limit, "sweep": True},
+        )
+        for title, name, limit in (("the instruction game", "instruction", 24), ("contextualization", "context", 9))
+    ),
+]
+
+
+class TaskMap(Record):
+    heatmap: Sweep  # in its cells, tokens are items and the change is in the error rate, in points
+    best: TaskResult
+
+    def summary(self) -> Summary:
+        best, cells = self.best.summary(), self.heatmap.cells
+        headline = f"The best of {count_of(len(cells), 'pair')} is {self.best.setting}. {best.headline}"
+        detail = f"{self.best.items} items of {self.best.task} at strength {cells[0].alpha:g}"
+        chart = LayerMap("Change in the error rate, in points", detail, self.heatmap, limit=20)
+        return replace(best, headline=headline, charts=[chart])
+
+
+@experiment("task", lambda result: result.summary(), pages=_PAGES)
+def task(
+    context: Context,
+    name: Annotated[TaskName, "The instruction game, or contextualization."],
+    *,
+    limit: Limit = None,
+    sweep: Annotated[bool, "Measure every pair of layers on the task."] = False,
+    stride: Stride = 1,
+    intervention: Intervention,
+    prefill: PrefillMode = "auto",
+    bos: Bos = True,
+) -> Job[TaskResult | TaskMap]:
+    """Compare both sides' accuracy on one of the paper's tasks. Run again, it resumes where it stopped."""
+    if sweep and not intervention.strength:
+        raise InputError("A mixer is trained for one pair of layers, so it can't be swept.")
+    every = task_items(name)
+    items = every if limit is None else every[: whole_number("limit", limit, 1)]
+    requests = _requests(context.model.tokenizer, items, bos)
+    longest = max(len(spellings[0].context) for spellings in requests.values())
+
+    def answer(side: Intervention | None) -> Job[list[Reply]]:
+        asked = [request for spellings in requests.values() for request in spellings]
+        chances = yield from run_loglikelihoods(context, asked, side, prefill)
+        likeliest = {key: max(chances[request][0] for request in spellings) for key, spellings in requests.items()}
+        return [_reply(item, likeliest) for item in items]
+
+    def compared(side: Intervention) -> Job[TaskResult]:
+        rows = list(zip(map(_trial, items), plain, (yield from answer(side)), strict=True))
+        return task_result(context, side, rows, task=name, longest=longest, bos=bos, upper_bound=sweep)
+
+    plain = yield from stage(answer(None), "The plain model answers", 0, 0 if sweep else 0.35)
+    if not (sweep and (strength := intervention.strength)):
+        return (yield from stage(compared(intervention), "The recirculated model answers", 0.35, 1))
+    pairs, results, cells = every_pair(context.model.stack.depth, strength, stride), [], []
+    for done, pair in enumerate(pairs):
+        span = done / len(pairs), (done + 1) / len(pairs)
+        results.append(
+            result := (yield from stage(compared(as_intervention(pair)), f"Measured {done} of {len(pairs)}", *span))
+        )
+        low, high = (-100 * end for end in reversed(result.interval))
+        errors = Effect(tokens=result.items, change_percent=-100 * result.difference, interval_percent=(low, high))
+        cells.append(Cell.of(pair, errors))
+    use = TextUse(
+        name=name, tokens=len(items), windows=len(items), window=longest, share=len(items) / len(every), bos=bos
+    )
+    heatmap = Sweep(provenance=context.provenance(), text=use, beta=strength.beta, ramp=strength.ramp, cells=cells)
+    return TaskMap(heatmap=heatmap, best=max(results, key=lambda result: (result.difference, result.margin_change)))
+
+
+def _requests(
+    tokenizer: Tokenizer, items: Sequence[Item], bos: bool
+) -> dict[tuple[Question, str], list[LoglikelihoodRequest]]:
+    """For each question and answer. The paper takes the likeliest spelling of an answer."""
+    requests, encode = {}, cache(tokenizer.encode)
+    for question in (question for item in items for question in item.questions):
+        prompt = tuple(tokenizer.prompt(question.text + "\nAnswer:" * (not tokenizer.chats), bos).ids)
+        for word in (question.right, question.wrong):
+            spellings = (space + cased for space in ("", " ") for cased in (word, word.capitalize()))
+            requests[question, word] = [LoglikelihoodRequest(prompt, tuple(encode(each))) for each in spellings]
+    return requests
+
+
+def _reply(item: Item, likeliest: dict[tuple[Question, str], float]) -> Reply:
+    margins = [likeliest[each, each.right] - likeliest[each, each.wrong] for each in item.questions]
+    said = [each.right if lead > 0 else each.wrong for each, lead in zip(item.questions, margins, strict=True)]
+    return Reply(min(margins) > 0, ", ".join(said), sum(margins) / len(margins))
+
+
+def _trial(item: Item) -> Trial:
+    prompt, right = "\n\n".join(each.text for each in item.questions), ", ".join(each.right for each in item.questions)
+    return Trial(prompt, right, 0.5 ** len(item.questions), item.story, item.groups)

@@ -1,0 +1,129 @@
+"""The command that averages over tokens, or shows the effect of one."""
+
+from typing import Annotated, Any
+
+import pandas as pd
+
+from recirc_core.data.dataset import HELD_OUT_PASSAGES, Dataset
+from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, TextUse
+from recirc_core.engine import Intervention
+from recirc_core.experiments import formatting
+from recirc_core.experiments.context import Context
+from recirc_core.experiments.registry import Bos, MaxTokens, PageEntry, WindowSize, experiment
+from recirc_core.experiments.summaries import PAPER, Bars, Measured, Summary
+from recirc_core.experiments.tokens.single import COMMON_LAGS, Average, later_deltas, single_token_effects
+from recirc_core.experiments.tokens.word_classes import WordClass, word_class_effects
+from recirc_core.jobs import Job, Meter, stage
+from recirc_core.records import count_of
+from recirc_core.settings import whole_number
+
+_PAGES = [
+    PageEntry(
+        "Recirculate one token",
+        "Run it, then click a token to recirculate only that one, and see which later tokens gain or lose.",
+        "recirc tokens FILE --position N",
+        {"max_tokens": 160, "one": True},
+    ),
+    PageEntry(
+        "Which tokens matter",
+        "Single tokens by distance and by position, and each part of speech, on 384 tokens of English.",
+        "recirc tokens FILE...",
+        {"max_tokens": 384, "samples": 36},
+    ),
+]
+
+
+class Influence(Measured):
+    """Of one recirculated token on the others."""
+
+    position: int | None
+    pieces: list[str]
+    deltas: list[float]  # each token's change in loss, in nats
+
+    def summary(self) -> Summary:
+        if self.position is None:
+            return Summary("", panel=("experiment.influence", self))
+        later = list(enumerate(self.deltas))[self.position + 2 :]
+        table = pd.DataFrame(
+            {"Position": at, "Token": repr(self.pieces[at]), "Change (nats)": f"{delta:+.4f}"}
+            for at, delta in sorted(later, key=lambda each: -abs(each[1]))[:8]
+        )
+        return Summary(
+            f"Recirculating only {self.pieces[self.position]!r} changed the surprise at the "
+            f"{count_of(len(later), 'later token')} by {sum(self.deltas):+.4f} nats in all. One token is an anecdote.",
+            {"The largest changes. Below zero is better.": table} if later else {},
+            self.conditions,
+            warnings=self.warnings(len(self.pieces)),
+            panel=("experiment.influence", self),
+        )
+
+
+class TokenStudy(Measured):
+    text: TextUse
+    by_lag: dict[str, Average]
+    by_position: dict[str, Average]
+    by_word_class: dict[str, WordClass]
+
+    def summary(self) -> Summary:
+        def averages(name: str, groups: dict[str, Average]) -> pd.DataFrame:
+            return pd.DataFrame(
+                {name: label, "Tokens recirculated": each.samples, "Change": f"{1000 * each.mean:+.3f}"}
+                | {"95% interval": " to ".join(f"{1000 * e:+.3f}" for e in each.interval or ()) or "too few to judge"}
+                for label, each in groups.items()
+            )
+
+        effect, unit = formatting.effect, "in thousandths of a nat for each later token"
+        classes = pd.DataFrame(
+            {"Class": name, "Tokens recirculated": each.recirculated_tokens, "These words": effect(each.words)}
+            | {"Random tokens": effect(each.random), "Difference": effect(each.difference)}
+            for name, each in self.by_word_class.items()
+        )
+        differences = {name: each.difference for name, each in self.by_word_class.items()}
+        better = ", ".join(name for name, each in differences.items() if each.helps) or "none"
+        worse = ", ".join(name for name, each in differences.items() if each.harms) or "none"
+        lags = {name: (each.mean, each.interval) for name, each in self.by_lag.items()}
+        return Summary(
+            f"Word classes that did better than random tokens, beyond noise: {better}. Worse: {worse}.",
+            {
+                f"One recirculated token's effect by lag, {unit}. Below zero is better.": averages("Lag", self.by_lag),
+                f"By its position, {unit} up to {COMMON_LAGS}.": averages("Position", self.by_position),
+                "Change in perplexity with one class of words recirculated, against as many random tokens.": classes,
+            },
+            f"{self.conditions} {formatting.text_used(self.text)} With this many rows, one may look real by chance.",
+            PAPER["experiments"]["tokens"],
+            self.warnings(self.text.window),
+            [
+                Bars("How long it lasts", "Tokens later", lags, "nats"),
+                Bars.of("Against random tokens", "Class", differences),
+            ],
+        )
+
+
+@experiment("tokens", lambda result: result.summary(), pages=_PAGES, imports=["textblob.en"])
+def tokens(
+    context: Context,
+    dataset: Dataset = HELD_OUT_PASSAGES,
+    *,
+    position: Annotated[int | None, "Recirculate only this token of the first window, BOS being 0."] = None,
+    samples: Annotated[int, "Single tokens to average over."] = 128,
+    intervention: Intervention,
+    max_tokens: MaxTokens = 4096,
+    window: WindowSize = DEFAULT_WINDOW,
+    bos: Bos = True,
+    one: Annotated[bool, None] = False,  # With no position it only lists the tokens, to pick one from.
+) -> Job[Influence | TokenStudy]:
+    """Which tokens matter: averages by lag, by position and by part of speech, or the effect of one."""
+    one = one or position is not None
+    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread=not one)
+    label: dict[str, Any] = {"provenance": context.provenance(), "setting": intervention.setting, "bos": bos}
+    if one:
+        ids, deltas = windows[0].ids, [0.0] * len(windows[0].ids)
+        if position is not None:
+            whole_number("token's position", position, 0, len(ids) - 2)
+            later = later_deltas(context, ids, intervention, position, len(ids), {})
+            deltas[position + 2 :] = (yield from Meter("Recirculating one token", 1).count(later)).tolist()
+        return Influence(**label, position=position, pieces=context.model.tokenizer.pieces(ids), deltas=deltas)
+    singles = single_token_effects(context, windows, intervention, whole_number("number of samples", samples, 1))
+    by_lag, by_position = yield from stage(singles, "Recirculating single tokens", 0, 0.4)
+    classes = yield from stage(word_class_effects(context, windows, intervention), "Recirculating word classes", 0.4, 1)
+    return TokenStudy(**label, text=windows.use, by_lag=by_lag, by_position=by_position, by_word_class=classes)

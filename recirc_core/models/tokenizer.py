@@ -1,0 +1,140 @@
+"""Text to ids and back, by the checkpoint's own conventions."""
+
+import os
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from recirc_core.errors import InputError
+from recirc_core.models.checkpoints import Checkpoint
+
+_PLACEHOLDER = "\ue000"  # a private-use character, which no template holds or changes
+_UNFINISHED = "\ufffd"  # what part of a character decodes to
+_LONGEST_CHARACTER = 4
+
+# Whether special names are split is a switch on the shared tokenizer. A fork must not inherit the lock held.
+_LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    own: range  # the positions of the user's own text, as against BOS and the chat template
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        if not self.present_in(checkpoint):
+            raise InputError(f"The model {checkpoint.name} has no tokenizer.")
+        self._tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        self._special = {id_ for id_, token in self._tokenizer.added_tokens_decoder.items() if token.special}
+        self.chats: bool = self._tokenizer.chat_template is not None
+        self.bos: list[int] = [] if self._tokenizer.bos_token_id is None else [self._tokenizer.bos_token_id]
+        self._letter = self.encode("a")
+
+    @staticmethod
+    def present_in(checkpoint: Checkpoint) -> bool:
+        return any(checkpoint.folder.glob("tokenizer*"))
+
+    def encode(self, text: str) -> list[int]:
+        """Text as text: nothing is added, and a special token's name is only its letters."""
+        return list(self._tokenize(text, as_text=True).input_ids)
+
+    def encode_as_tokenizer(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """As other tools do it: special names are control tokens, and the tokenizer adds what it usually does."""
+        with _LOCK:
+            ids = self._tokenizer(text, add_special_tokens=add_special_tokens, split_special_tokens=False).input_ids
+        return list(ids[1:] if self.bos and ids[:2] == self.bos * 2 and add_special_tokens else ids)
+
+    def plain_prompt(self, text: str, bos: bool = True) -> Prompt:
+        start = self.bos if bos else []
+        ids = start + self.encode(text)
+        return Prompt(ids, range(len(start), len(ids)))
+
+    def prompt(self, text: str, bos: bool = True) -> Prompt:
+        return (self.chat_prompt if self.chats else self.plain_prompt)(text, bos)
+
+    def chat_prompt(self, text: str, bos: bool = True) -> Prompt:
+        """One user turn in the checkpoint's template, with nothing added."""
+        before, _, after = self._render(_PLACEHOLDER).partition(_PLACEHOLDER)
+        rendered = self._render(text)
+        start, end = len(before), len(rendered) - len(after)
+        whole = self._tokenize(rendered, as_text=False)
+        inside = [i for i, (left, right) in enumerate(whole.offset_mapping) if right > start and left < end]
+        ids, own = list(whole.input_ids), range(inside[0], inside[-1] + 1) if inside else range(0)
+        if self._special.intersection(ids[own.start : own.stop]):
+            head, tail = (self._tokenize(part, as_text=False).input_ids for part in (before, after))
+            body = self.encode(rendered[start:end])
+            ids, own = head + body + tail, range(len(head), len(head) + len(body))
+        # SmolLM2's BOS also opens every turn. There it is part of the template, and stays.
+        if not bos and ids[:1] == self.bos and ids[0] not in ids[1:]:
+            return Prompt(ids[1:], range(own.start - 1, own.stop - 1))
+        return Prompt(ids, own)
+
+    def stop_ids(self) -> set[int]:
+        """The end of text, and the token with which the chat template closes a turn."""
+        stops = {self._tokenizer.eos_token_id} - {None}
+        if self.chats:
+            turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _PLACEHOLDER}]
+            closing = self._tokenizer.apply_chat_template(turns, tokenize=False).partition(_PLACEHOLDER)[2]
+            stops |= self._special.intersection(self._tokenize(closing, as_text=False).input_ids[:1])
+        return stops
+
+    def decode(self, ids: list[int]) -> str:
+        with _LOCK:
+            return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    def piece(self, token: int) -> str:
+        """One token as it reads in the middle of a text."""
+        stream = TextStream(self, after=self._letter)
+        return stream.add(token) or stream.flush()
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        """Each token's text. A character that spans tokens goes whole to the last of them."""
+        stream = TextStream(self)
+        pieces = [stream.add(token) for token in ids]
+        if pieces:
+            pieces[-1] += stream.flush()
+        return pieces
+
+    def _render(self, text: str) -> str:
+        turn = [{"role": "user", "content": text}]
+        # With thinking on, a short answer or a forced choice would read only the start of a thought.
+        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+        return str(self._tokenizer.apply_chat_template(turn, **options))
+
+    def _tokenize(self, text: str, as_text: bool) -> Any:
+        with _LOCK:
+            return self._tokenizer(
+                text, add_special_tokens=False, split_special_tokens=as_text, return_offsets_mapping=True, verbose=False
+            )
+
+
+class TextStream:
+    """Decodes token by token, holding back the bytes of an unfinished character."""
+
+    def __init__(self, tokenizer: Tokenizer, after: Iterable[int] = ()) -> None:
+        self._codec = tokenizer
+        # Some tokenizers drop a leading space, so each piece is decoded behind the one before it.
+        self._context = list(after)[-1:]
+        if _UNFINISHED in tokenizer.decode(self._context):
+            self._context = []
+        self._pending: list[int] = []
+
+    def add(self, token: int) -> str:
+        self._pending.append(token)
+        unfinished = self._codec.decode(self._pending).endswith(_UNFINISHED)
+        # Tokens can straddle one character after another, so the wait is longer than one character.
+        return "" if unfinished and len(self._pending) < 4 * _LONGEST_CHARACTER else self.flush()
+
+    def flush(self) -> str:
+        known = self._codec.decode(self._context)
+        both = self._codec.decode(self._context + self._pending)
+        piece = both[len(known) :] if both.startswith(known) else self._codec.decode(self._pending)
+        self._context, self._pending = self._pending, []
+        return piece

@@ -1,0 +1,90 @@
+"""The models and mixers that the owner offers, and what is known about each before it loads."""
+
+import logging
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from safetensors import SafetensorError
+
+from recirc_core.errors import InputError, ModelUnavailable
+from recirc_core.models.checkpoints import Checkpoint, fetch, has_chat_template, on_disk, read_config
+from recirc_core.paths import bundled, home
+from recirc_core.serving.config import server_config
+from recirc_core.storage import TrainedMixer, load_mixer, preset_for
+from recirc_core.storage.mixers import CARD
+from recirc_core.storage.schemas import Provenance
+
+FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODELS = ("google/gemma-3-1b-pt", "google/gemma-3-1b-it", FALLBACK, "HuggingFaceTB/SmolLM2-360M-Instruct")
+
+
+class ModelInfo:
+    def __init__(self, name: str) -> None:
+        config = read_config(name).get_text_config()
+        self.name, self.layers, self.width = name, int(config.num_hidden_layers), int(config.hidden_size)
+        self.chats, self.mixers = has_chat_template(name), list[TrainedMixer]()
+        self.read_preset()
+
+    def read_preset(self, running: Provenance | None = None) -> None:
+        """Where it has no example or no heatmap, idle time fills these in."""
+        preset = preset_for(self.name, self.layers, running)
+        self.settings, self.example, self.heatmap = preset.settings, preset.example, preset.heatmap
+        self.lacks_heatmap = preset.heatmap is None
+
+
+def default_model(names: Sequence[str]) -> tuple[ModelInfo, str]:
+    """The first of these models, or of RECIRC_MODELS. Only if none is named can the fallback step in, and say so."""
+    if names := names or server_config().models:
+        return ModelInfo(names[0]), ""
+    try:
+        return ModelInfo(DEFAULT_MODELS[0]), ""
+    except ModelUnavailable as error:
+        return ModelInfo(FALLBACK), f"Running {FALLBACK} in place of Gemma. {error}"
+
+
+class Catalog:
+    def __init__(self, names: Sequence[str] = ()) -> None:
+        self.names = list(dict.fromkeys(names or server_config().models or DEFAULT_MODELS))
+        (self.default, self.notice), self._mixers = default_model(names), configured_mixers()
+        self._infos = {self.default.name: self._with_mixers(self.default)}
+
+    def info(self, name: Any) -> ModelInfo:
+        if name not in self.names:
+            raise InputError(f"The model {str(name)[:100]!r} is not offered here. Choose from {', '.join(self.names)}.")
+        return self._infos.get(name) or self._infos.setdefault(name, self._with_mixers(ModelInfo(name)))
+
+    def mixer(self, model: str, digest: str) -> TrainedMixer:
+        for mixer in self.info(model).mixers:
+            if mixer.digest == digest:
+                return mixer
+        raise InputError("A link can name only a mixer that the owner offers. Pass on your own as its zip file.")
+
+    def _with_mixers(self, info: ModelInfo) -> ModelInfo:
+        info.mixers = [mixer for mixer in self._mixers if fits_model(mixer, info.name)]
+        return info
+
+
+def configured_mixers() -> list[TrainedMixer]:
+    """Those in RECIRC_MIXERS, those saved under RECIRC_HOME, and those that ship."""
+    folders, mixers = (home() / "mixers", bundled("presets") / "mixers"), []
+    found = [str(card.parent) for folder in folders for card in sorted(folder.glob(f"*/{CARD}"))]
+    for name in server_config().mixers + found:
+        try:
+            mixers.append(load_mixer(name))
+        except InputError as error:
+            logging.getLogger(__name__).warning("Leaving out the mixer %s: %s", name, error)
+    return mixers
+
+
+def fits_model(mixer: TrainedMixer, model: str) -> bool:
+    """By name until the model is downloaded. Its weights are checked again when the mixer runs."""
+    return mixer.base_digest in _digests(fetch(model)) if on_disk(model) else mixer.base.model.lower() == model.lower()
+
+
+@lru_cache(32)
+def _digests(checkpoint: Checkpoint) -> Sequence[str]:
+    try:
+        return checkpoint.digests
+    except (OSError, SafetensorError):  # Loading the model will say what is wrong with it.
+        return ()

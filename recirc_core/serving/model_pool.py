@@ -1,0 +1,188 @@
+"""Loaded models. They load in the background, one at a time, and stay until their room is needed.
+
+A model that is in use keeps its room, except that a comparison takes it from jobs that can resume.
+"""
+
+import copy
+import gc
+import logging
+import math
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from transformers import PreTrainedConfig
+
+from recirc_core.errors import Busy, InputError
+from recirc_core.experiments import Context, JobSpec
+from recirc_core.jobs import Job, Progress, Result, finish, relay
+from recirc_core.models import hardware
+from recirc_core.models.checkpoints import fetch, read_config
+from recirc_core.models.loading import choose_precision, loading
+from recirc_core.models.model import Model
+from recirc_core.models.throughput import Throughput, warm_up
+from recirc_core.serving.config import server_config
+from recirc_core.serving.scheduler import TURN_SECONDS, Scheduler
+from recirc_core.storage import DiskCache
+from recirc_core.storage.schemas import Provenance
+
+DEFAULT_BUDGET_SHARE = 0.7
+OVERHEAD = 1.15  # for the tokenizer and the kernels' own buffers
+IN_USE_SECONDS, LONGEST_WAIT_FOR_ROOM_SECONDS = 3, 20
+_LOADING = Progress("Loading")
+_log = logging.getLogger(__name__)
+
+
+class NoRoom(Busy):
+    MESSAGE = "The server is busy: its memory is taken by another model. Your input is kept: please try again later."
+
+
+@dataclass(eq=False)
+class Slot:
+    name: str
+    stage: str = "Preparing"
+    model: Model | None = None
+    throughput: Throughput | None = None  # known once the model is warm
+    prepared: bool = False  # whether idle time has done all that it can for it
+    error: InputError | None = None
+    where: str = ""  # the device and the dtype, in words
+    size: int = 0
+    asked_at: float = field(default_factory=time.monotonic)
+    used_at: float = field(default_factory=time.monotonic)
+    compared_at: float = -math.inf  # when a comparison last wanted it
+    settled: threading.Event = field(default_factory=threading.Event)
+
+    def loading_label(self) -> str:
+        return f"{self.stage} {self.name} ({time.monotonic() - self.asked_at:.0f} s)"
+
+    def touch(self, comparing: bool) -> None:
+        self.used_at = time.monotonic()
+        if comparing:
+            self.compared_at = self.used_at
+
+    def check_loaded(self) -> Model:
+        if (model := self.model) is None:
+            raise copy.copy(self.error) or NoRoom(NoRoom.MESSAGE)
+        return model
+
+    def when_warm(self, spec: JobSpec[Result], cache: DiskCache) -> Job[Result]:
+        model = self.check_loaded()
+        if self.throughput is None:
+            self.throughput = yield from warm_up(model)
+        return (yield from spec(Context(model, cache)))
+
+
+class ModelPool:
+    def __init__(self, scheduler: Scheduler, on_load: Callable[[Provenance], None]) -> None:
+        self._on_load, self._sizes = on_load, dict[str, int]()
+        self._scheduler, self._sealed, self._device = scheduler, False, hardware.choose_device("auto")
+        self._room = sum(hardware.gpu_rooms().values()) or hardware.free_memory(self._device)
+        self.budget = int(server_config().memory_gib * hardware.GIB or DEFAULT_BUDGET_SHARE * self._room)
+        self.slots: dict[str, Slot] = {}
+        self._listing, self._loading = threading.Lock(), threading.Lock()
+
+    def load_permanently(self, names: Sequence[str]) -> None:
+        """On this thread, now and never again, as ZeroGPU requires."""
+        self._sealed = True
+        for name in names:
+            self._fill(self.slots.setdefault(name, Slot(name)))
+            self._room -= self.slots[name].size
+
+    def request(self, name: str, comparing: bool = False) -> Slot:
+        """The model's slot, at once. A model that failed to load is tried again."""
+        with self._listing:
+            if not self._sealed and (name not in self.slots or self.slots[name].error):
+                self.slots[name] = Slot(name)
+                threading.Thread(target=self._fill, args=[self.slots[name]], daemon=True).start()
+            self.slots[name].touch(comparing)
+            return self.slots[name]
+
+    def preload(self, name: str) -> None:
+        """For a visitor who is only looking: it loads only if that is known to unload nothing."""
+        used = sum(slot.size for slot in [*self.slots.values()] if slot.name != name)
+        if self.holds(name) or not used or used + self._sizes.get(name, math.inf) <= self.budget:
+            self.request(name)
+
+    def holds(self, name: str) -> bool:
+        slot = self.slots.get(name)
+        return slot is not None and slot.model is not None
+
+    def others_compared_within(self, name: str, seconds: float) -> bool:
+        since = time.monotonic() - seconds
+        return any(slot.compared_at > since for slot in [*self.slots.values()] if slot.name != name)
+
+    def _fill(self, slot: Slot) -> None:
+        try:
+            config = read_config(slot.name)
+            # Sizing patches torch for a moment, as loading does, so it too takes a turn.
+            # It goes by the empty machine, so that a model's dtype doesn't depend on who else is visiting.
+            dtype, size = self._run(_sizing(config, self._device, self._room))
+            slot.stage = "Downloading"
+            fetch(slot.name)
+            slot.stage, deadline = "Waiting for room for", time.monotonic() + LONGEST_WAIT_FOR_ROOM_SECONDS
+            while not self._load_if_there_is_room(slot, dtype, size):
+                if time.monotonic() > deadline:
+                    raise NoRoom(NoRoom.MESSAGE)
+                time.sleep(TURN_SECONDS)
+        except InputError as error:
+            slot.error = copy.copy(error)  # with no traceback, which could hold half a model
+        except Exception as error:  # Whatever it was, visitors who wait for this slot must hear of it.
+            _log.exception("Loading %s failed", slot.name)
+            slot.error = InputError(f"{slot.name} could not be loaded: {error}")
+        finally:
+            slot.settled.set()
+
+    def _run(self, job: Job[Result]) -> Result:
+        return finish(job if self._sealed else self._scheduler.run(job, "loading"))
+
+    def _load_if_there_is_room(self, slot: Slot, dtype: torch.dtype, size: int) -> bool:
+        with self._loading:
+            if not self._sealed and not self._make_room(size, comparing=slot.compared_at > -math.inf):
+                return False
+            slot.stage = "Loading"
+            model, running = self._run(_loading(slot.name, dtype))
+            self._on_load(running)
+            slot.where, self._sizes[slot.name] = f"{running.device} in {running.dtype}", size
+            slot.touch(comparing=slot.compared_at > -math.inf)
+            slot.model, slot.size = model, size
+            return True
+
+    def _make_room(self, size: int, comparing: bool) -> bool:
+        with self._listing:
+            loaded = sorted((slot for slot in self.slots.values() if slot.model), key=lambda slot: slot.used_at)
+            unused_since = time.monotonic() - IN_USE_SECONDS
+            free = [slot for slot in loaded if (slot.compared_at if comparing else slot.used_at) <= unused_since]
+            leaving = []
+            while loaded and size + sum(slot.size for slot in loaded) > self.budget:
+                if not free:
+                    return False
+                leaving.append(free.pop(0))
+                loaded.remove(leaving[-1])
+            models = [weakref.ref(slot.model) for slot in leaving if slot.model]
+            for slot in leaving:
+                del self.slots[slot.name]
+                slot.model = None
+        # A job lets go of its model after its turn.
+        deadline = time.monotonic() + IN_USE_SECONDS
+        while any(model() for model in models) and time.monotonic() < deadline:
+            time.sleep(TURN_SECONDS)
+        if models:
+            gc.collect()
+            torch.cuda.empty_cache()
+        return True
+
+
+def _sizing(config: PreTrainedConfig, device: torch.device, room: int) -> Job[tuple[torch.dtype, int]]:
+    yield _LOADING
+    dtype, size = choose_precision(config, device, "auto", room)
+    return dtype, int(OVERHEAD * size)
+
+
+def _loading(name: str, dtype: torch.dtype) -> Job[tuple[Model, Provenance]]:
+    model = yield from relay(loading(name, "auto", hardware.dtype_name(dtype)), lambda _: _LOADING)
+    yield _LOADING
+    _ = model.tokenizer, model.stop_ids, model.checkpoint.digests
+    return model, Context(model, DiskCache(None)).provenance()

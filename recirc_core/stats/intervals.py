@@ -1,0 +1,98 @@
+"""The change in perplexity, with an interval from paired resampling of blocks or documents.
+
+Neighbouring tokens gain and lose together, so treating tokens as independent would make noise look like an effect.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import NonNegativeInt
+
+from recirc_core.records import Record
+
+Losses = NDArray[np.floating]
+
+SHORTEST_TO_JUDGE = 128
+FEWEST_BLOCKS = 8
+FEWEST_DOCUMENTS = 6
+RESAMPLES = 2000
+# Two routes through float32 arithmetic differ by about this much, in nats, even with a strength of zero.
+ROUNDING = 1e-5
+
+
+class Effect(Record):
+    """How perplexity changed over some tokens. Negative is better."""
+
+    tokens: NonNegativeInt
+    change_percent: float
+    interval_percent: tuple[float, float] | None  # 95%; None if the text is too short to judge
+
+    @property
+    def beyond_noise(self) -> bool:
+        return self.interval_percent is not None and (self.interval_percent[0] > 0 or self.interval_percent[1] < 0)
+
+    @property
+    def helps(self) -> bool:
+        return self.beyond_noise and self.change_percent < 0
+
+    @property
+    def harms(self) -> bool:
+        return self.beyond_noise and self.change_percent > 0
+
+
+class Change(Effect):
+    plain_perplexity: float
+    recirculated_perplexity: float
+
+
+def paired_change(plain: Losses, recirculated: Losses, documents: NDArray[np.integer] | None = None) -> Change:
+    """Compare two sides' losses on the same tokens. `documents` numbers the document of each token."""
+    plain, recirculated = plain.astype(np.float64), recirculated.astype(np.float64)
+    deltas = recirculated - plain
+    mean, interval = float(deltas.mean()), None
+    if len(deltas) >= SHORTEST_TO_JUDGE:
+        reach = max(half_width(deltas, _groups(len(deltas), documents)), ROUNDING)
+        interval = (_percent(mean - reach), _percent(mean + reach))
+    return Change(
+        tokens=len(deltas),
+        plain_perplexity=_exp(plain.mean()),
+        recirculated_perplexity=_exp(recirculated.mean()),
+        change_percent=_percent(mean),
+        interval_percent=interval,
+    )
+
+
+def _groups(count: int, documents: NDArray[np.integer] | None) -> NDArray[np.integer]:
+    """Documents if there are enough of similar weight, else blocks whose length and number grow with the text."""
+    blocks = max(FEWEST_BLOCKS, round(math.sqrt(count) / 2))
+    if documents is not None:
+        _, numbered, sizes = np.unique(documents, return_inverse=True, return_counts=True)
+        if count**2 / (sizes**2).sum() >= FEWEST_DOCUMENTS:
+            # Rows shorter than a block are grouped with their neighbours, as tokens are.
+            return numbered * min(blocks, len(sizes)) // len(sizes)
+    return np.arange(count) * blocks // count
+
+
+def half_width(deltas: Losses, groups: NDArray[np.integer]) -> float:
+    """A symmetric bootstrap-t: with so few groups, percentiles of the resampled mean would be too narrow."""
+    sums, sizes = np.bincount(groups, deltas).astype(np.float64), np.bincount(groups)
+    mean, error = _mean_and_error(sums, sizes)
+    draws = np.random.default_rng(0).integers(len(sums), size=(RESAMPLES, len(sums)))
+    means, errors = _mean_and_error(sums[draws], sizes[draws])
+    varied = errors > 1e-6 * error
+    return float(np.quantile(abs(means - mean)[varied] / errors[varied], 0.95) * error) if varied.any() else 0.0
+
+
+def _mean_and_error(sums: Losses, sizes: NDArray[np.integer]) -> tuple[Losses, Losses]:
+    total = sizes.sum(-1)
+    mean = sums.sum(-1) / total
+    return mean, np.linalg.norm(sums - mean[..., None] * sizes, axis=-1) / total
+
+
+def _exp(nats: float) -> float:
+    return math.exp(min(nats, 700))  # a ruined model's perplexity must still be a number
+
+
+def _percent(nats: float) -> float:
+    return 100 * (_exp(nats) - 1)

@@ -1,0 +1,71 @@
+"""Results as tables, and tables as CSV that a spreadsheet won't run."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+import pandas as pd
+
+from recirc_core.settings import Recirculation
+from recirc_core.stats import Effect
+from recirc_core.storage.schemas import LossCurve, MixerCard, Run, Score, Sweep
+
+
+def token_table(score: Score) -> pd.DataFrame:
+    rows = [(token.text, token.role, token.plain, token.recirculated, token.delta) for token in score.tokens]
+    table = pd.DataFrame(rows, columns=["token", "role", "plain_loss", "recirculated_loss", "delta"])
+    if trained_on := _setting(score.setting)["trained_on"]:
+        strengths = pd.Series([token.strength for token in score.tokens], dtype=float)
+        table = table.assign(strength=strengths, trained_on=str(trained_on))
+    return table.round(6)
+
+
+def curve_table(curve: LossCurve) -> pd.DataFrame:
+    steps = range(1, len(curve.trained) + 1)
+    return pd.DataFrame({"step": steps, "trained_loss": curve.trained, "plain_loss": curve.plain}).round(6)
+
+
+def cell_table(sweep: Sweep) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"source": cell.source, "destination": cell.destination, "alpha": cell.alpha}
+        | _effect(cell)
+        | {"approximate": cell.approximate}
+        for cell in sorted(sweep.cells, key=lambda cell: (cell.source, cell.destination, cell.alpha))
+    )
+
+
+def run_table(runs: Sequence[Run]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"model": run.score.provenance.model, "prompt": run.request.prompt}
+        | _setting(run.request.setting)
+        | run.request.model_dump(include={"temperature", "seed", "bos"})
+        | {"plain_answer": run.answers.plain.text, "recirculated_answer": run.answers.recirculated.text}
+        | {"identical": run.answers.parting is None}
+        | _effect(run.score.change)
+        for run in runs
+    )
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    def defused(cell: object) -> object:
+        risky = isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@")))
+        return f"'{cell}" if risky else cell
+
+    # The byte order mark is how Excel knows UTF-8.
+    return "\ufeff" + table.map(defused).to_csv(index=False, lineterminator="\r\n")
+
+
+def _setting(setting: Recirculation | MixerCard) -> dict[str, object]:
+    trained_on = setting.data.name if isinstance(setting, MixerCard) else None
+    return {field.name: getattr(setting, field.name, None) for field in fields(Recirculation)} | {
+        "trained_on": trained_on
+    }
+
+
+def _effect(effect: Effect | None) -> dict[str, object]:
+    low, high = (effect and effect.interval_percent) or (None, None)
+    return {
+        "tokens": effect.tokens if effect else 0,
+        "change_percent": effect and effect.change_percent,
+        "interval_low": low,
+        "interval_high": high,
+    }

@@ -1,0 +1,137 @@
+"""A mixer's two files, in a folder, a zip file or a Hub repository. docs/interface.md describes them."""
+
+import hashlib
+import io
+import os
+import zipfile
+import zlib
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from huggingface_hub import hf_hub_download
+from pydantic import ConfigDict, Field
+from torch import nn
+
+from recirc_core.data.overlap import SKETCH_SIZE
+from recirc_core.engine import Intervention, Loop, Mixer
+from recirc_core.errors import InputError
+from recirc_core.models.hub import cause_of
+from recirc_core.models.mixer_networks import new_network
+from recirc_core.storage.files import parse_record, read_bytes, write_atomically
+from recirc_core.storage.schemas import LossCurve, MixerCard
+
+CARD, WEIGHTS = "mixer.json", "mixer.safetensors"
+MAX_MIXER_BYTES = 600 * 2**20  # above the largest for Gemma 3 27B
+
+
+class TrainedMixer(MixerCard):
+    """It goes wherever a fixed setting does, and a record stores only its card."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    network: Mixer = Field(exclude=True, repr=False)  # frozen, on the CPU
+    curve: LossCurve = Field(exclude=True, repr=False)
+    seen: frozenset[int] = Field(exclude=True, repr=False)  # a sketch of the training text, to tell overlap by
+
+    def intervention(self) -> Intervention:
+        loops = (Loop(self.source, self.destination),)
+        return Intervention(
+            loops, self.network, self.digest, setting=self, base_digest=self.base_digest, seen=self.seen
+        )
+
+
+def weights_file(network: nn.Module, curve: LossCurve, seen: frozenset[int]) -> bytes:
+    tensors = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}
+    tensors["curve"] = torch.tensor([curve.trained, curve.plain], dtype=torch.float64)
+    tensors["seen"] = torch.tensor(sorted(seen), dtype=torch.int64)
+    return safetensors.torch.save(tensors)
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def save_mixer(mixer: TrainedMixer, folder: Path) -> None:
+    for name, content in _files(mixer).items():
+        write_atomically(folder / name, content)
+
+
+def zipped(mixer: TrainedMixer) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, data in _files(mixer).items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+def _files(mixer: TrainedMixer) -> dict[str, bytes]:
+    """The card comes last: a folder holds a mixer only once that is written."""
+    weights = weights_file(mixer.network, mixer.curve, mixer.seen)
+    # Hashed anew, since a file that another writer made may hold the same weights in other bytes.
+    card = mixer.model_copy(update={"digest": digest_of(weights)})
+    return {WEIGHTS: weights, CARD: card.model_dump_json(indent=1).encode() + b"\n"}
+
+
+def load_mixer(name: str | os.PathLike[str]) -> TrainedMixer:
+    path = Path(name)
+    if path.is_file() and path.name not in (CARD, WEIGHTS):
+        return unzip_mixer(path)
+    if not path.exists():
+        return _parse(*map(read_bytes, _download(os.fspath(name))))
+    folder = path if path.is_dir() else path.parent
+    if not (folder / CARD).exists():
+        raise InputError(f"The folder {folder} holds no {CARD}, so it is not a finished mixer.")
+    return _parse(read_bytes(folder / CARD), read_bytes(folder / WEIGHTS))
+
+
+def largest_mixer_bytes(width: int) -> int:
+    """The conditional vectors, and room for the card, the curve and the sketch."""
+    return min(4 * (5 * width**2 + 8 * width) + 3 * 2**20, MAX_MIXER_BYTES)
+
+
+def unzip_mixer(path: Path, most_bytes: int = MAX_MIXER_BYTES) -> TrainedMixer:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {Path(member.filename).name: member for member in archive.infolist()}
+            if CARD not in members or WEIGHTS not in members:
+                raise InputError(f"{path.name} is not a mixer: it must hold {CARD} and {WEIGHTS}.")
+            if members[CARD].file_size + members[WEIGHTS].file_size > most_bytes:
+                raise InputError(f"{path.name} is too large to be a mixer for this model.")
+            card, weights = archive.read(members[CARD]), archive.read(members[WEIGHTS])
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path.name} is damaged, or is not a mixer's zip file ({error}).") from error
+    return _parse(card, weights)
+
+
+def _download(repository: str) -> tuple[Path, Path]:
+    try:
+        card = Path(hf_hub_download(repository, CARD))
+        return card, Path(hf_hub_download(repository, WEIGHTS, revision=card.parent.name))  # from the same commit
+    except Exception as error:  # The HTTP client's errors differ between versions of huggingface_hub.
+        cause = cause_of(error, f"{CARD} and {WEIGHTS}")
+        raise InputError(f"The mixer {repository!r} is not available: {cause}.") from error
+
+
+def _parse(card_file: bytes, weights: bytes) -> TrainedMixer:
+    card = parse_record(card_file, CARD, MixerCard)
+    if card.source <= card.destination:
+        raise InputError(f"{CARD} is damaged: its source is not above its destination.")
+    if digest_of(weights) != card.digest:
+        raise InputError(f"{WEIGHTS} is damaged, or belongs to another mixer: its checksum is not the one in {CARD}.")
+    try:
+        tensors = safetensors.torch.load(weights)
+        if tensors["seen"].numel() > SKETCH_SIZE or tensors["curve"].numel() > 2 * card.recipe.steps:
+            raise ValueError("its sketch or its curve is too long")
+        trained, plain = tensors.pop("curve").tolist()
+        seen = frozenset(tensors.pop("seen").tolist())
+        # Built without memory, so that a card can't ask for more than its weights fill.
+        with torch.device("meta"):
+            network = new_network(card.variant, card.width)
+        state = {name.removeprefix("network."): tensor.float() for name, tensor in tensors.items()}
+        network.requires_grad_(False).load_state_dict(state, assign=True)
+        if not all(weight.isfinite().all() for weight in state.values()):
+            raise ValueError("some weights are not finite")
+        return TrainedMixer(**dict(card), network=network, curve=LossCurve(trained=trained, plain=plain), seen=seen)
+    except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{WEIGHTS} is damaged: it doesn't hold the mixer that {CARD} describes.") from error

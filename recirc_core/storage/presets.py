@@ -1,0 +1,71 @@
+"""A model's preset: the owner's, from `recirc tune --save`, over the one that ships, over what idle time made."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from recirc_core.engine import ENGINE_VERSION
+from recirc_core.errors import InputError
+from recirc_core.models.checkpoints import fetch
+from recirc_core.paths import bundled, home
+from recirc_core.settings import PAPER_ALPHA, Recirculation
+from recirc_core.storage.files import read_record, write_atomically
+from recirc_core.storage.schemas import NamedSetting, Preset, Provenance
+
+SAVED, PREPARED = "presets", "prepared"
+_log = logging.getLogger(__name__)
+
+
+def preset_for(model: str, layers: int, running: Provenance | None = None) -> Preset:
+    """Where no setting is known it gets an untuned one. `running` describes the model, once it is loaded."""
+    shipped = bundled("presets")  # On a Space, `recirc deploy` has put the owner's two folders inside this one.
+    folders = (home() / SAVED, shipped / SAVED, shipped, home() / PREPARED, shipped / PREPARED)
+    found = [preset for folder in folders if (preset := _read(folder / file_name(model), model, running))]
+    settings = [named for preset in found for named in preset.settings if named.setting.source < layers]
+    return Preset(
+        model=model,
+        settings=sorted(settings, key=lambda named: not named.recommended) or [_untuned(layers)],
+        heatmap=next((preset.heatmap for preset in found if preset.heatmap), None),
+        example=next((preset.example for preset in found if preset.example), None),
+    )
+
+
+def save_preset(preset: Preset, folder: str = SAVED) -> Path:
+    path = home() / folder / file_name(preset.model)
+    write_atomically(path, preset.model_dump_json() + "\n")
+    return path
+
+
+def file_name(model: str) -> str:
+    if Path(model).is_dir():
+        folder = Path(model).resolve()
+        return f"{folder.name}-{hashlib.sha256(str(folder).encode()).hexdigest()[:8]}.json"
+    return model.lower().replace("/", "--") + ".json"
+
+
+def _read(path: Path, model: str, running: Provenance | None) -> Preset | None:
+    try:
+        preset = read_record(path, Preset)
+    except InputError as error:
+        if path.exists():
+            _log.warning("Leaving out a preset: %s", error)
+        return None
+    if not (measured := preset.heatmap or (preset.example.score if preset.example else None)):
+        return preset
+    made = measured.provenance
+    # What idle time made can be made again, so it must be what the model would give now.
+    changed = running and (made.revision, made.dtype) != (running.revision, running.dtype)
+    if path.parent.name == PREPARED and (changed or made.engine != ENGINE_VERSION):
+        return None
+    # A folder's weights can be replaced under the same name, and what was measured on the old ones is then void.
+    return None if Path(model).is_dir() and not fetch(model).is_still(made.revision, path.stat().st_mtime) else preset
+
+
+def _untuned(layers: int) -> NamedSetting:
+    # Not the paper's pair scaled by depth: on small models that lands among the ruinous shallow destinations.
+    destination = layers * 4 // 9
+    setting = Recirculation(max(layers * 7 // 9, destination + 1), destination, PAPER_ALPHA)
+    origin = "Nobody has measured this setting on this model: it may do harm."
+    return NamedSetting(
+        label="Untuned starting point", setting=setting, origin=origin, published=False, recommended=False
+    )

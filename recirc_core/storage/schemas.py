@@ -1,0 +1,267 @@
+"""Results as plain data. `Run`, `Preset` and `MixerCard` are also file formats: docs/interface.md describes them."""
+
+from dataclasses import fields
+from typing import Annotated, Literal
+
+from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, Tag, field_validator
+
+from recirc_core.data.reader import clean
+from recirc_core.data.windows import TextUse
+from recirc_core.engine import Intervention
+from recirc_core.errors import InputError
+from recirc_core.models.mixer_networks import Variant
+from recirc_core.records import Record
+from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, Prefill, Recirculation
+from recirc_core.stats import Change, Effect, TemperatureControl
+
+DEFAULT_ANSWER_TOKENS, MAX_ANSWER_TOKENS, MAX_PROMPT_CHARACTERS = 48, 1024, 120_000
+
+Role = Literal["own", "template", "answer"]
+Layer = Annotated[int, Field(ge=0, lt=1024)]
+
+
+class Provenance(Record):
+    model: str
+    revision: str
+    dtype: str
+    device: str
+    engine: int
+    date: str
+
+
+class TrainConfig(Record):
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 60
+    batch: Annotated[int, Field(ge=1, le=4096)] = 4
+    window: Annotated[int, Field(ge=8)] = 128
+    short_window: Annotated[int, Field(ge=8)] | None = None  # for all windows of a step but the first
+    rounds: Annotated[int, Field(ge=1, le=64)] = 2
+    learning_rate: Annotated[float, Field(gt=0, le=10)]
+    weight_decay: NonNegativeFloat
+    anneal: bool = False  # whether the learning rate falls linearly to zero
+    bos: bool = True
+    seed: Annotated[int, Field(ge=0, le=MAX_SEED)] = 0
+
+
+class LossCurve(Record):
+    """For each training step, the mean loss on its windows, and the plain model's on the same ones."""
+
+    trained: tuple[float, ...] = ()
+    plain: tuple[float, ...] = ()
+
+
+class Stretch(Effect):
+    """The effect on the tokens at some positions of each window."""
+
+    first: int
+    last: int
+
+
+class Evaluation(Record):
+    provenance: Provenance
+    text: TextUse
+    change: Change
+    temperature: TemperatureControl | None
+    by_position: tuple[Stretch, ...]
+    overlap: float  # the share of the text that is in the training text too
+
+
+class TrainingData(Record):
+    name: str
+    documents: NonNegativeInt
+    tokens: NonNegativeInt  # that the loss covered, repeats included
+    longest: NonNegativeInt  # of the windows, which short documents don't fill
+    digest: str  # of the training windows
+
+
+class MixerCard(Record):
+    """All about a trained mixer but its weights."""
+
+    format: Literal["recirc-mixer"] = "recirc-mixer"
+    version: Literal[1] = 1
+    base: Provenance
+    base_digest: str
+    width: Annotated[int, Field(ge=1, le=65536)]
+    source: Layer
+    destination: Layer
+    variant: Variant
+    start: tuple[float, float]  # alpha and beta before training
+    recipe: TrainConfig
+    steps: NonNegativeInt  # fewer than the recipe's if training was stopped
+    data: TrainingData
+    held_out: tuple[Evaluation, ...]
+    digest: str  # SHA-256 of the weights' file
+
+    def __str__(self) -> str:
+        return f"{self.source}→{self.destination} with a mixer trained on {self.data.name}"
+
+    def intervention(self) -> Intervention:
+        raise InputError(f"This needs the weights of its mixer ({self}).")
+
+    def length_warning(self, tokens: int) -> str | None:
+        if tokens <= self.data.longest:
+            return None
+        return (
+            f"This mixer was trained on windows of {self.data.longest:,} tokens, and here it read {tokens:,} at a "
+            "stretch. Its gain may not carry that far, and it may do harm."
+        )
+
+
+def _kind_of_setting(setting: object) -> str:
+    trained = isinstance(setting, MixerCard) or (isinstance(setting, dict) and "variant" in setting)
+    return "trained" if trained else "fixed"
+
+
+AnySetting = Annotated[
+    Annotated[Recirculation, Tag("fixed")] | Annotated[MixerCard, Tag("trained")], Discriminator(_kind_of_setting)
+]
+
+
+class Token(Record):
+    text: str  # empty for all but the last token of a character
+    before: str = ""  # the unscored token that opens a window with no BOS
+    role: Role
+    plain: float  # losses, in nats
+    recirculated: float
+    plain_likeliest: list[tuple[str, float]]
+    recirculated_likeliest: list[tuple[str, float]]
+    strength: float | None = None  # as a trained mixer chose it
+
+    @property
+    def delta(self) -> float:
+        return self.recirculated - self.plain
+
+
+class Score(Record):
+    provenance: Provenance
+    setting: AnySetting
+    text: TextUse
+    change: Change | None  # over the user's own tokens; None if none of them has a token before it
+    temperature: TemperatureControl | None
+    rounds: list[list[int]]  # of each chunk of each window; none where the exact band ran
+    tokens: list[Token]
+    overlap: float = 0  # the share of the text that the mixer was trained on
+
+
+class Cell(Effect):
+    source: Layer
+    destination: Layer
+    alpha: float
+    approximate: bool = False  # stopped early, being clearly harmful
+
+    @classmethod
+    def of(cls, setting: Recirculation, effect: Effect, approximate: bool = False) -> "Cell":
+        return cls.model_validate(vars(setting) | dict(effect) | {"approximate": approximate})
+
+
+class Sweep(Record):
+    """Cells measured on one text: many pairs for a heatmap, or many strengths for a curve."""
+
+    provenance: Provenance
+    text: TextUse
+    beta: float | Literal["convex"]
+    ramp: int
+    cells: list[Cell]
+
+    @property
+    def best_first(self) -> list[Cell]:
+        return sorted(self.cells, key=lambda cell: (cell.change_percent, cell.source, cell.destination))
+
+    def setting_of(self, cell: Cell) -> Recirculation:
+        return Recirculation(cell.source, cell.destination, cell.alpha, self.beta, self.ramp)
+
+
+class Request(Record):
+    prompt: str
+    setting: AnySetting
+    max_new_tokens: int = Field(default=DEFAULT_ANSWER_TOKENS, ge=1, le=MAX_ANSWER_TOKENS, title="answer length")
+    temperature: float = Field(default=0.0, ge=0, le=MAX_TEMPERATURE)
+    seed: int = Field(default=0, ge=0, le=MAX_SEED)
+    prefill: Prefill = "auto"
+    bos: bool = True
+    time_exact: bool = False  # also time the exact prefill
+
+    @field_validator("prompt")
+    @classmethod
+    def _within_limits(cls, prompt: str) -> str:
+        if not prompt.strip():
+            raise ValueError("The prompt is empty. Type something first.")
+        if (length := len(prompt)) > MAX_PROMPT_CHARACTERS:
+            raise ValueError(
+                f"The prompt is too long: {length:,} characters, and the limit is {MAX_PROMPT_CHARACTERS:,}."
+            )
+        return clean(prompt)
+
+
+class Timing(Record):
+    prefill_seconds: NonNegativeFloat
+    first_token_seconds: NonNegativeFloat
+    tokens_per_second: NonNegativeFloat | None  # None if the first token was the last
+    rounds: list[int]
+
+
+class Answer(Record):
+    ids: list[int]  # with the stop token, if one came
+    pieces: list[str]  # the text of each
+    timing: Timing | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class Answers(Record):
+    plain: Answer
+    recirculated: Answer
+
+    @property
+    def parting(self) -> int | None:
+        """The index of the first token on which they differ."""
+        pairs = zip(self.plain.ids, self.recirculated.ids, strict=False)
+        return next((index for index, (left, right) in enumerate(pairs) if left != right), None)
+
+
+class Run(Record):
+    format: Literal["recirc-run"] = "recirc-run"
+    version: Literal[1] = 1
+    request: Request
+    prompt_tokens: NonNegativeInt
+    answers: Answers
+    exact_prefill_seconds: NonNegativeFloat | None
+    score: Score
+
+    @field_validator("request", mode="before")
+    @classmethod
+    def _states_every_option(cls, request: object) -> object:
+        """In a stored run, a default would claim something that nobody knows."""
+        if isinstance(request, dict):
+            missing = [name for name in Request.model_fields if name not in request]
+            if isinstance(setting := request.get("setting"), dict) and _kind_of_setting(setting) == "fixed":
+                missing += [field.name for field in fields(Recirculation) if field.name not in setting]
+            if missing:
+                raise ValueError(f"{missing[0]} is missing")
+        return request
+
+    @property
+    def parting_token(self) -> Token | None:
+        """The plain answer's token where the answers part. Up to it both sides have read the same text."""
+        answer = [token for token in self.score.tokens if token.role == "answer"]
+        return next((token for index, token in enumerate(answer) if index == self.answers.parting), None)
+
+
+class NamedSetting(Record):
+    label: str
+    setting: Recirculation
+    origin: str  # who published it, or how it was measured
+    published: bool
+    recommended: bool = True  # one that is not becomes the default only if there is no other
+
+
+class Preset(Record):
+    """What is known about one model."""
+
+    format: Literal["recirc-preset"] = "recirc-preset"
+    version: Literal[1] = 1
+    model: str
+    settings: list[NamedSetting] = Field(default_factory=list)
+    heatmap: Sweep | None = None
+    example: Run | None = None

@@ -1,0 +1,1 @@
+"""Gradients through recirculation, and the loop that applies them."""

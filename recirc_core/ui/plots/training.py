@@ -1,0 +1,32 @@
+"""A mixer's loss curve, and its effect by position."""
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from recirc_core.experiments import Bars
+from recirc_core.storage.schemas import Evaluation, LossCurve
+from recirc_core.ui.plots.figures import BETTER, MARK, bar_chart, blank_figure, title
+
+_SMALLEST_NATS_SCALE = 0.05
+
+
+def loss_curve(curve: LossCurve, steps: int) -> go.Figure:
+    deltas = pd.Series(curve.trained) - pd.Series(curve.plain)
+    x, reach = list(range(1, len(deltas) + 1)), 1.1 * max(_SMALLEST_NATS_SCALE, deltas.abs().max())
+    figure = blank_figure(
+        go.Scatter(x=x, y=deltas.tolist(), name="each step", mode="markers", marker_color=MARK),
+        go.Scatter(x=x, y=deltas.rolling(8, 1).mean().tolist(), name="last eight", mode="lines", line_color=BETTER),
+    )
+    return figure.update_layout(
+        title=title("Training loss, against the plain model", "On the training text, so it proves nothing yet."),
+        height=320,
+        xaxis={"title": "Step", "range": [0, steps + 1]},
+        yaxis={"title": "Change in surprise (nats)", "range": [-reach, reach], "zeroline": True},
+        legend={"orientation": "h", "y": 1, "yanchor": "top"},
+    )
+
+
+def by_position(result: Evaluation) -> go.Figure:
+    bars = {f"{stretch.first} to {stretch.last}": stretch for stretch in result.by_position}
+    chart = Bars.of("Where the change is, on held-out text", "Position in the window", bars)
+    return bar_chart(chart, "A gain at the start alone won't help a long text.")

@@ -1,0 +1,1 @@
+"""Serving the page and its endpoints."""

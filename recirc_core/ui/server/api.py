@@ -1,0 +1,120 @@
+"""The named endpoints, for gradio_client. Every other event of the page is private."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import gradio as gr
+from pydantic import Field
+
+from recirc_core.data.dataset import from_pasted
+from recirc_core.engine import as_intervention
+from recirc_core.errors import InputError
+from recirc_core.experiments.score import score as score_text
+from recirc_core.jobs import Job, relay
+from recirc_core.records import Record, validated
+from recirc_core.serving.service import Service
+from recirc_core.settings import Prefill, Recirculation, parse_beta
+from recirc_core.storage import TrainedMixer
+from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, Request
+from recirc_core.ui.components.jobs import JOBS_AT_ONCE
+from recirc_core.ui.components.own_text import SCORE_BUDGETS
+from recirc_core.ui.server.gradio_internals import add_endpoint
+
+Replies = Iterator[dict[str, Any]]
+
+
+class _ScoreRequest(Record):
+    text: str
+    max_tokens: int = Field(ge=2, le=max(SCORE_BUDGETS), title="token budget")
+    prefill: Prefill
+    bos: bool
+
+
+def add_endpoints(service: Service) -> None:
+    catalog = service.catalog
+
+    def setting_of(model: str, mixer: str, *fixed: Any) -> Recirculation | TrainedMixer:
+        source, destination, alpha, beta, ramp = fixed
+        if mixer:
+            return catalog.mixer(model, mixer)
+        return Recirculation(source, destination, alpha, parse_beta(str(beta)), ramp)
+
+    def compare(
+        prompt: str,
+        source: int | None = None,
+        destination: int | None = None,
+        alpha: float | None = None,
+        model: str = catalog.default.name,
+        beta: float | str = 1.0,
+        ramp: int = 0,
+        max_new_tokens: int = DEFAULT_ANSWER_TOKENS,
+        temperature: float = 0.0,
+        seed: int = 0,
+        prefill: str = "auto",
+        bos: bool = True,
+        mixer: str = "",
+    ) -> Replies:
+        """Answer a prompt with and without recirculation. Returns a run, as the page saves it."""
+
+        def start() -> Job[Record]:
+            setting = setting_of(model, mixer, source, destination, alpha, beta, ramp)
+            options = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed, "prefill": prefill}
+            request = validated(Request, prompt=prompt, setting=setting, bos=bos, **options)
+            return service.compare(model, request)
+
+        yield from _replies(start)
+
+    def score(
+        text: str,
+        source: int | None = None,
+        destination: int | None = None,
+        alpha: float | None = None,
+        model: str = catalog.default.name,
+        beta: float | str = 1.0,
+        ramp: int = 0,
+        max_tokens: int = 2048,
+        prefill: str = "auto",
+        bos: bool = True,
+        mixer: str = "",
+    ) -> Replies:
+        """Measure how recirculation changes perplexity on a text. Returns a score, as in a run."""
+
+        def start() -> Job[Record]:
+            setting = setting_of(model, mixer, source, destination, alpha, beta, ramp)
+            asked = validated(_ScoreRequest, text=text, max_tokens=max_tokens, prefill=prefill, bos=bos)
+            options = asked.model_dump(exclude={"text"})
+            options["dataset"] = from_pasted(asked.text)
+            return service.run(model, partial(score_text, intervention=as_intervention(setting), **options), "medium")
+
+        yield from _replies(start)
+
+    def models() -> list[dict[str, Any]]:
+        """The models on offer, with their number of layers, preset settings and mixers."""
+        listed: list[dict[str, Any]] = []
+        for name in catalog.names:
+            try:
+                info = catalog.info(name)
+            except InputError as error:
+                listed.append({"name": name, "problem": str(error)})
+            else:
+                settings, mixers = (
+                    [each.model_dump(mode="json") for each in kind] for kind in (info.settings, info.mixers)
+                )
+                listed.append(
+                    {"name": name, "layers": info.layers, "chats": info.chats, "settings": settings, "mixers": mixers}
+                )
+        return listed
+
+    for endpoint in (compare, score, models):
+        add_endpoint(endpoint, JOBS_AT_ONCE)
+
+
+def _replies(start: Callable[[], Job[Record]]) -> Replies:
+    """Progress and then the result, which is what `predict` returns. A client that cancels or leaves ends the job."""
+    try:
+        result = yield from relay(start(), lambda progress: {"status": progress.label, "fraction": progress.fraction})
+    except InputError as error:
+        # Gradio shows an error's text as HTML.
+        raise gr.Error(str(error).replace("<", "‹"), print_exception=False) from error
+    yield result.model_dump(mode="json")

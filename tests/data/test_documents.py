@@ -1,0 +1,75 @@
+"""PDF and Word files."""
+
+import pytest
+
+from recirc_core.data import reader
+from recirc_core.data.dataset import prompts_of
+from recirc_core.data.reader import MAX_FILE_BYTES, read_file
+from tests.documents import page_of, save_pdf, save_word
+
+TEXT = "The café opened at nine.\n“Come in,” she said, and the rain stopped."
+UNMAPPED = (
+    b"<</Type/Font/Subtype/Type0/BaseFont/X/Encoding/Identity-H/DescendantFonts[<</Type/Font/Subtype/CIDFontType2"
+    b"/BaseFont/X/CIDSystemInfo<</Registry(Adobe)/Ordering(Identity)/Supplement 0>>>>]>>"
+)
+LOCKED = b"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O(%s)/U(%s)>>/ID[(a)(a)]" % (b"o" * 32, b"u" * 32)
+
+
+def test_a_document_scores_as_its_text_and_shows_its_start(recirc, tmp_path):
+    (tmp_path / "essay.txt").write_text(TEXT, encoding="utf-8")
+    expected = recirc("score", tmp_path / "essay.txt", "--json")["plain_perplexity"]
+    assert "Read " not in recirc.errors
+    pages = map(page_of, TEXT.split("\n"))
+    for path in (save_pdf(tmp_path / "essay.PDF", *pages), save_word(tmp_path / "essay.docx", TEXT)):
+        assert recirc("score", path, "--json")["plain_perplexity"] == expected
+        assert f"Read {path.name} as “The café opened at nine. “Come in" in recirc.errors
+        assert prompts_of(read_file(path)) == TEXT.split("\n")
+
+
+def test_word_is_read_as_it_shows(tmp_path):
+    def run(text, tag="t"):
+        return f'<w:r><w:{tag} xml:space="preserve">{text}</w:{tag}></w:r>'
+
+    tracked = f"<w:del>{run('old', 'delText')}</w:del><w:moveFrom>{run('gone')}</w:moveFrom><w:ins>{run('new')}</w:ins>"
+    body = [
+        f"<w:p>{run('A ')}{tracked}<w:hyperlink>{run(' link')}</w:hyperlink></w:p>",
+        f"<w:tbl><w:tr><w:tc><w:p>{run('A cell')}</w:p></w:tc></w:tr></w:tbl>",
+        f"<w:sdt><w:sdtContent><w:p>{run('A field')}</w:p></w:sdtContent></w:sdt>",
+        f"<w:p>{run('By')}<w:r><w:pict><w:txbxContent><w:p>{run('A box')}</w:p></w:txbxContent></w:pict></w:r></w:p>",
+    ]
+    found = read_file(save_word(tmp_path / "a.docx", "Title", body)).text
+    assert found.split("\n") == ["Title", "A new link", "A cell", "A field", "By", "A box"]
+
+
+def test_pages_with_no_text_are_counted(tmp_path):
+    file = read_file(save_pdf(tmp_path / "a.pdf", b"", page_of(TEXT), b""))
+    assert (file.text, "2 of the 3 pages" in file.warning) == (TEXT, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "cause"),
+    [
+        ("a.pdf", lambda path: save_pdf(path, b"0 0 99 99 re f"), r"no text.*scan.*OCR"),
+        ("a.pdf", lambda path: save_pdf(path, page_of(TEXT), font=UNMAPPED), "don't say which letters"),
+        ("a.pdf", lambda path: save_pdf(path, page_of(TEXT), trailer=LOCKED), "password"),
+        ("a.pdf", lambda path: path.write_text(TEXT, encoding="utf-8"), "damaged"),
+        ("a.docx", lambda path: path.write_bytes(b"\xd0\xcf\x11\xe0"), "password"),
+        ("a.docx", lambda path: save_word(path, ""), "no text"),
+        ("a.docx", lambda path: save_word(path, "\n".join(["a" * 2**20] * 21)), "unpacked: the limit is 20 MB"),
+        ("a.pdf", lambda path: save_pdf(path, page_of("word " * 999) * (MAX_FILE_BYTES // 4000)), "the limit"),
+    ],
+)
+def test_a_bad_document_names_its_cause(tmp_path, name, save, cause):
+    save(tmp_path / name)
+    with pytest.raises(ValueError, match=f"{name}.*{cause}"):
+        read_file(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "cause"),
+    [("MAX_FILE_BYTES", 5000, "once it is unpacked"), ("EXTRACTION_SECONDS", 0.001, "seconds to read")],
+)
+def test_the_limits_bound_a_pdf(tmp_path, monkeypatch, limit, value, cause):
+    monkeypatch.setattr(reader, limit, value)
+    with pytest.raises(ValueError, match=cause):
+        read_file(save_pdf(tmp_path / "a.pdf", *[page_of("\n".join([TEXT] * 40))] * 2))

@@ -1,0 +1,243 @@
+"""Every kind of job across the worker's boundary, and within ZeroGPU's limits on memory, quota and tokens."""
+
+import json
+import multiprocessing
+import pickle
+import subprocess
+import sys
+import time
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+from gradio.context import LocalContext
+from starlette.datastructures import Headers
+
+from recirc_core import Recirculation
+from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
+from recirc_core.errors import Paused
+from recirc_core.experiments import Context
+from recirc_core.experiments.registry import REGISTRY, all_experiments
+from recirc_core.experiments.sweep import sweep
+from recirc_core.experiments.train import TrainJob
+from recirc_core.jobs import finish
+from recirc_core.models import loading
+from recirc_core.serving import gpu_time, zero_gpu
+from recirc_core.serving.catalog import Catalog
+from recirc_core.serving.service import Service
+from recirc_core.storage import DiskCache, MemoryCache
+from recirc_core.storage.schemas import Request
+from recirc_core.training.config import MixerConfig, train_config
+from recirc_core.ui.tabs.experiments import page_options
+from tests.browser.helpers import APP
+from tests.release.record import differences
+from tests.zero_gpu import Platform, emulated
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+SETTING, TUNING, HELD_OUT = Recirculation(4, 1, 0.2), TUNING_PASSAGES, HELD_OUT_PASSAGES
+SHORT = Request(prompt="Hello", setting=SETTING, max_new_tokens=4)
+SWEEP = partial(sweep, strength=SETTING.strength, max_tokens=256, window=32)
+
+
+@pytest.fixture
+def platform():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # OpenMP's threads don't survive a fork.
+    # Slow enough that a busy machine can't get a call aborted.
+    with emulated(Platform(slowness=20)) as platform:
+        click(platform)
+        yield platform
+    LocalContext.request.set(None)
+    for scheduler in multiprocessing.active_children():
+        scheduler.kill()
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def running(platform, checkpoint):
+    return started(checkpoint(), checkpoint("phi"), "/no/such/model")
+
+
+@pytest.fixture
+def short_slices(monkeypatch):
+    """A clock that counts readings, so that the slices fall alike on any machine."""
+    ticks = iter(range(10**9))
+    monkeypatch.setattr(zero_gpu, "time", type("Clock", (), {"monotonic": lambda: next(ticks) / 60}))
+
+
+def started(*names):
+    service = Service(Catalog(names))
+    service.start()
+    return service
+
+
+def click(platform):
+    LocalContext.request.set(SimpleNamespace(headers=Headers({"x-ip-token": platform.token()})))
+
+
+def changes(measured):
+    return {(cell.source, cell.destination): cell.change_percent for cell in measured.cells}
+
+
+def test_the_offered_models_load_at_the_start_and_nothing_runs(running, platform):
+    assert [running.state(name).phase for name in running.catalog.names] == ["ready", "ready", "failed"]
+    assert not running.has_more_to_show(running.catalog.default.name)
+    assert platform.granted == []
+
+
+def small_job(kind, mixer):
+    """Every experiment as the page starts it, but smaller."""
+    declared, options = {entry.title: (each, entry.options) for each in all_experiments() for entry in each.pages}.get(
+        kind
+    ) or (REGISTRY[kind], {})
+    setting = SETTING if options.get("sweep") else mixer
+    by_name = {"position": 3 if "one" in options else None, "prompt": "Hello"}
+    options = page_options(declared, 6, setting, SETTING.strength, HELD_OUT if options else TUNING, by_name) | options
+    smaller = {"limit": 3, "max_tokens": 40 if kind == "tune" else 200, "stride": 4} | (
+        {"samples": 4} if declared.name == "tokens" else {}
+    )
+    return partial(
+        declared.function,
+        **options | {each.name: smaller[each.name] for each in declared.options if each.name in smaller},
+    )
+
+
+KINDS = ["score", "sweep", "tune", *(entry.title for each in all_experiments() for entry in each.pages)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_job_crosses_the_boundary_and_is_free_once_stored(running, platform, model, mixer, checkpoint, kind):
+    spec = small_job(kind, mixer)
+    expected = finish(spec(Context(model, MemoryCache()))).model_dump()
+    assert finish(running.run(checkpoint(), spec)).model_dump() == expected
+    calls = len(platform.granted)
+    assert finish(running.run(checkpoint(), spec)).model_dump() == expected
+    assert len(platform.granted) == calls > 0
+
+
+def test_a_comparison_is_one_call_sized_to_it(running, platform, model, checkpoint):
+    for length in (4, 150):
+        run = finish(running.compare(checkpoint(), Request(prompt="Hello", setting=SETTING, max_new_tokens=length)))
+    assert run.answers.recirculated.ids[:8] == model.generate(model.tokenizer.prompt("Hello").ids, SETTING, 8)
+    with pytest.raises(ValueError, match="too long"):
+        finish(running.compare(checkpoint(), Request(prompt="🦀" * 600, setting=SETTING)))
+    short, long = platform.granted
+    assert short < long
+    assert len(multiprocessing.active_children()) == 1
+
+
+@pytest.mark.usefixtures("short_slices")
+def test_long_jobs_go_in_slices_that_keep_their_results(running, platform, context, checkpoint):
+    sliced, whole = finish(running.run(checkpoint(), SWEEP)), finish(SWEEP(Context(context.model, DiskCache(None))))
+    assert changes(sliced) == pytest.approx(changes(whole), abs=1e-2)
+    assert len(platform.granted) > 1
+    assert platform.refused == []
+
+
+def test_training_crosses_the_boundary(running, platform, context, checkpoint, tmp_path):
+    config = train_config("conditional", steps=4, window=32)
+    job = TrainJob(checkpoint(), MixerConfig(4, 1), config, TUNING, HELD_OUT)
+    there, _ = finish(running.run(checkpoint(), partial(job.run, folder=tmp_path / "a", end_here=False)))
+    here, _ = finish(job.run(context, tmp_path / "b", False))
+    assert there.digest == here.digest
+    assert platform.granted
+
+
+@pytest.fixture
+def weighing(platform, stock, monkeypatch):
+    """Has both the app and the platform take the tiny Gemma for a model of so many bytes in float32."""
+
+    def weigh(size):
+        platform.weight_scale = size / sum(weight.nbytes for weight in stock.parameters())
+        monkeypatch.setattr(loading, "_float32_bytes", lambda config: int(size))
+
+    return weigh
+
+
+@pytest.mark.parametrize(
+    ("size", "weights", "dtype"), [("", 17e9, "float32"), ("", 49e9, "bfloat16"), ("xlarge", 49e9, "float32")]
+)
+def test_precision_follows_what_a_call_gets(platform, weighing, checkpoint, monkeypatch, size, weights, dtype):
+    monkeypatch.setenv("RECIRC_GPU_SIZE", size)
+    weighing(weights)
+    assert finish(started(checkpoint()).compare(checkpoint(), SHORT)).score.provenance.dtype == dtype
+
+
+def test_models_that_a_call_could_not_hold_together_are_refused(platform, weighing, checkpoint):
+    weighing(49e9)
+    running = started(checkpoint(), checkpoint(chats=True))
+    assert "RECIRC_GPU_SIZE=xlarge" in running.state(checkpoint(chats=True)).text
+    assert finish(running.compare(checkpoint(), SHORT)).score.tokens
+
+
+def test_an_anonymous_visitor_can_compare_several_times_and_start_a_map(platform, weighing, checkpoint):
+    weighing(10e9)  # as the default models together
+    platform.extra_seconds, running = 12, started(checkpoint())
+    for _ in range(5):
+        finish(running.compare(checkpoint(), SHORT))
+    assert len(finish(running.run(checkpoint(), SWEEP)).cells) == 15
+
+
+def test_a_long_comparison_asks_no_more_than_an_anonymous_visitor_has():
+    request = Request(prompt="word " * 20_000, setting=Recirculation(10, 4, 0.07), max_new_tokens=1024)
+    need = gpu_time.comparison_need(request, 26)
+    assert need.wanted > 120
+    assert 1.5 * need.duration(gpu_time.spare_seconds(10**10), gpu_time.longest_anonymous_call()) == 120
+
+
+def test_a_slice_shrinks_to_what_the_visitor_has_left(running, platform, checkpoint):
+    platform.used = 100
+    assert len(finish(running.run(checkpoint(), SWEEP)).cells) == 15
+    assert (platform.refused, platform.granted[0]) == ([32], 20)
+
+
+def test_running_out_of_quota_is_explained(running, platform, checkpoint, monkeypatch):
+    monkeypatch.setenv("SPACE_ID", "own/app")
+    platform.used = 115
+    with pytest.raises(Paused, match=r"5s left.*signed in at https://huggingface.co/spaces/own/app.*is kept"):
+        finish(running.run(checkpoint(), SWEEP))
+    with pytest.raises(Paused, match="A shorter prompt or answer"):
+        finish(running.compare(checkpoint(), SHORT))
+    assert platform.granted == []
+
+
+def test_a_call_that_outlasts_its_duration_is_explained(running, platform, checkpoint):
+    platform.slowness = 0.04
+    with pytest.raises(Paused, match="aborted"):
+        finish(running.run(checkpoint(), stall))
+
+
+def stall(context):
+    context.model.tensor([5])
+    yield time.sleep(60)
+
+
+@pytest.mark.usefixtures("short_slices")
+def test_a_job_whose_token_expires_goes_on_from_its_work(running, platform, context, checkpoint):
+    platform.quota, platform.extra_seconds = 10**6, platform.token_seconds + 1
+    for clicks in range(1, 20):  # noqa: B007
+        click(platform)
+        try:
+            measured = finish(running.run(checkpoint(), SWEEP))
+            break
+        except Paused as error:
+            said = str(error)
+    assert clicks == len(platform.granted) > 1
+    assert "time is up. What was measured is kept" in said
+    assert changes(measured) == pytest.approx(changes(finish(SWEEP(Context(context.model, DiskCache(None))))), abs=1e-2)
+
+
+def test_under_the_platforms_cuda_emulation_no_tensor_is_on_the_wrong_device(checkpoint, context, mixer, tmp_path):
+    """`spaces` makes CPU tensors pass for a GPU's, and raises where the two kinds meet. So it needs a process."""
+    jobs = [
+        small_job(kind, mixer) for kind in ("score", "Looping control", "Contextualization", "Recirculate one token")
+    ]
+    (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
+    script = [sys.executable, "-m", "tests.serving.emulated_cuda", checkpoint(), tmp_path / "jobs"]
+    for job, found in zip(jobs, json.loads(subprocess.check_output(script, cwd=APP.parent)), strict=True):
+        expected = finish(job(context)).model_dump(mode="json")
+        wrong = [place for place, *_ in differences(expected, found)]
+        assert wrong
+        # An accelerator takes larger chunks, so its rounds are not the CPU's.
+        assert [place for place in wrong if not place.endswith("provenance.device") and ".rounds" not in place] == []

@@ -1,0 +1,68 @@
+"""Coverage by simulation: deltas are heavy-tailed and come in streaks, as real ones do."""
+
+import re
+
+import numpy as np
+import pytest
+
+from recirc_core.experiments import formatting
+from recirc_core.stats import SHORTEST_TO_JUDGE, paired_change
+
+TRIALS, TRUE_MEAN = 400, -0.003
+TRUE_PERCENT = 100 * np.expm1(TRUE_MEAN)
+
+
+def streaky(random, count):
+    memory = 0.7 ** np.arange(30)
+    return 0.05 * np.convolve(random.standard_t(4, count + 29), memory, "valid")
+
+
+def coverage(draw, documents=None):
+    random, hits = np.random.default_rng(0), 0
+    for _ in range(TRIALS):
+        deltas = TRUE_MEAN + draw(random)
+        plain = random.exponential(3, len(deltas))
+        low, high = paired_change(plain, plain + deltas, documents).interval_percent
+        hits += low <= TRUE_PERCENT <= high
+    return hits / TRIALS
+
+
+@pytest.mark.parametrize("count", [SHORTEST_TO_JUDGE, 512, 4096])
+def test_blocks_cover_the_truth_where_independent_tokens_would_not(count):
+    assert 0.91 <= coverage(lambda random: streaky(random, count)) <= 0.98
+    samples = [streaky(np.random.default_rng(seed), count) for seed in range(TRIALS)]
+    assert np.mean([abs(each.mean()) < 1.96 * each.std() / count**0.5 for each in samples]) < 0.7
+
+
+def test_documents_that_differ_are_resampled_whole():
+    documents = np.repeat(np.arange(10), [300, 500] * 5)
+
+    def draw(random):
+        return streaky(random, len(documents)) + random.normal(0, 0.05, 10)[documents]
+
+    assert 0.91 <= coverage(draw, documents) <= 0.98
+    assert coverage(draw) < 0.85
+
+
+def test_a_short_text_is_not_judged():
+    plain = np.full(SHORTEST_TO_JUDGE - 1, 3.0)
+    change = paired_change(plain, plain - 0.5)
+    assert change.change_percent == pytest.approx(100 * (np.exp(-0.5) - 1))
+    assert change.interval_percent is None
+    assert "too short to judge" in formatting.verdict(change)
+    assert "much" not in formatting.verdict(change)
+
+
+@pytest.mark.parametrize("shift", [0, 2e-6])
+def test_rounding_is_never_an_effect(shift):
+    plain = np.linspace(1, 5, 1000)
+    assert not paired_change(plain, plain - shift).beyond_noise
+
+
+@pytest.mark.parametrize(
+    ("shift", "words"), [(-0.003, "slightly less surprised.*within noise"), (0.5, "much more.*beyond noise")]
+)
+def test_the_verdict_matches_the_size(shift, words):
+    noise = streaky(np.random.default_rng(0), 512)
+    plain = np.full(512, 3.0)
+    assert re.search(words, formatting.verdict(paired_change(plain, plain + noise - noise.mean() + shift)))

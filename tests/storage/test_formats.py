@@ -1,0 +1,163 @@
+"""What users stored must open in every later release. Never edit a sample: add one for each new version."""
+
+import io
+import json
+import os
+import shutil
+import time
+from functools import reduce
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from recirc_core import Recirculation, load_mixer
+from recirc_core.data.overlap import sketch
+from recirc_core.models.checkpoints import fetch
+from recirc_core.paths import bundled
+from recirc_core.storage import csv_export, preset_for, read_record, save_mixer, save_preset
+from recirc_core.storage.links import from_link, to_link
+from recirc_core.storage.presets import PREPARED
+from recirc_core.storage.schemas import Preset, Request, Run
+from recirc_core.ui.components.report import report
+from recirc_core.ui.plots.heatmap import colour_limit, layer_map
+from tests import tiny
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+LINKED = Request(
+    prompt="Is 1+1 = 2? 🦀\n#yes & no",
+    setting=Recirculation(11, 4, 0.15, "convex", 10),
+    temperature=0.8,
+    seed=7,
+    bos=False,
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("run-v1.json", Run), ("run-v1-adaptive.json", Run), ("preset-v1.json", Preset)]
+)
+def test_a_sample_opens_whole(name, kind):
+    assert read_record(SAMPLES / name, kind).model_dump(mode="json") == json.loads((SAMPLES / name).read_bytes())
+
+
+def test_the_sample_mixer_opens_whole(tmp_path):
+    save_mixer(load_mixer(SAMPLES / "mixer-v1"), tmp_path)
+    for name, parse in (("mixer.json", json.loads), ("mixer.safetensors", bytes)):
+        assert parse((tmp_path / name).read_bytes()) == parse((SAMPLES / "mixer-v1" / name).read_bytes())
+    # Stored mixers tell overlap by this hash.
+    assert sketch([range(16)]) == {3858025501972993485}
+
+
+def test_the_sample_link_opens_whole():
+    assert from_link((SAMPLES / "link-v1.txt").read_text().strip(), None) == ("google/gemma-3-1b-pt", LINKED)
+    assert from_link(to_link("a/b", LINKED), None) == ("a/b", LINKED)
+    assert from_link("?__theme=dark", None) is None
+
+
+@pytest.mark.parametrize(
+    ("link", "cause"),
+    [("?v=2", "version 2"), ("?v=1&source=1&destination=2&alpha=0", "must be above"), ("?v=1&source=2", "damaged")],
+)
+def test_a_bad_link_names_its_cause(link, cause):
+    with pytest.raises(ValueError, match=cause):
+        from_link(link, None)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"version": 2}, "newer release"), ({"format": "other"}, "not a saved run"), ({"score": 1}, "damaged: score")],
+)
+def test_a_bad_run_names_its_cause(tmp_path, change, cause):
+    (tmp_path / "run.json").write_text(json.dumps(json.loads((SAMPLES / "run-v1.json").read_bytes()) | change))
+    with pytest.raises(ValueError, match=cause):
+        read_record(tmp_path / "run.json", Run)
+
+
+@pytest.mark.parametrize(
+    "place", ["score.provenance.date", "request.max_new_tokens", "request.seed", "request.setting.beta"]
+)
+def test_nothing_is_made_up_for_what_a_run_lacks(tmp_path, place):
+    run, (*parents, name) = json.loads((SAMPLES / "run-v1.json").read_bytes()), place.split(".")
+    del reduce(dict.get, parents, run)[name]
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    with pytest.raises(ValueError, match=f"damaged: .*{name}"):
+        read_record(tmp_path / "run.json", Run)
+
+
+def test_every_shipped_preset_is_found_by_its_models_name():
+    shipped = [read_record(path, Preset) for path in bundled("presets").glob("*.json")]
+    assert all(preset_for(preset.model, 48) == preset for preset in shipped)
+    assert sum(named.published for preset in shipped for named in preset.settings) == 10
+    assert preset_for("google/gemma-3-1b-pt", 26).settings[0].setting == Recirculation(10, 4, 0.07)
+
+
+def test_the_owners_preset_comes_before_the_published_ones_if_it_helps():
+    sample = read_record(SAMPLES / "preset-v1.json", Preset)
+    for helps, published in ((True, [False, True, True]), (False, [True, True, False])):
+        tuned = sample.settings[0].model_copy(update={"recommended": helps})
+        own = sample.model_copy(update={"model": "google/gemma-3-1b-pt", "settings": [tuned]})
+        path = save_preset(own)
+        merged = preset_for(own.model, 30)
+        assert [named.published for named in merged.settings] == published
+        assert merged.heatmap == own.heatmap
+    shutil.copy(SAMPLES / "link-v1.txt", path)
+    assert [named.published for named in preset_for(own.model, 30).settings] == [True, True]
+
+
+def test_a_preset_is_void_once_a_folder_holds_other_weights(checkpoint):
+    save_preset(read_record(SAMPLES / "preset-v1.json", Preset).model_copy(update={"model": checkpoint()}))
+    preset = preset_for(checkpoint(), 30)
+    assert (preset.heatmap, preset.example, preset.settings[0].label) == (None, None, "Untuned starting point")
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_preset_outlives_a_touched_config_but_not_new_weights(checkpoint, tmp_path, released):
+    folder = shutil.copytree(checkpoint(), tmp_path / "model")
+    revision = "local-0123456789abcdef" if released else fetch(str(folder)).revision
+    save_preset(measured_with(model=str(folder), revision=revision))
+    os.utime(folder / "config.json", (1, 1))
+    assert preset_for(str(folder), 30).heatmap
+    time.sleep(0.05)  # File times are coarse.
+    tiny.build("gemma3").bfloat16().save_pretrained(folder)
+    assert preset_for(str(folder), 30).heatmap is None
+
+
+@pytest.mark.parametrize("change", [{}, {"engine": 0}, {"revision": "older"}, {"dtype": "bfloat16"}])
+def test_a_prepared_map_is_dropped_once_the_model_would_give_another(change):
+    running = measured_with("a/b").heatmap.provenance
+    save_preset(measured_with("a/b", **change), PREPARED)
+    assert (preset_for("a/b", 30, running).heatmap is None) == bool(change)
+
+
+def measured_with(model, **changes):
+    heatmap = read_record(SAMPLES / "preset-v1.json", Preset).heatmap
+    provenance = heatmap.provenance.model_copy(update=changes)
+    return Preset(model=model, heatmap=heatmap.model_copy(update={"provenance": provenance}))
+
+
+def test_csv_cells_never_start_like_a_formula():
+    cells = ["=1+1", " +1", "-x", "@a", "\tb", "plain, é"]
+    table = pd.read_csv(io.StringIO(csv_export.to_csv(pd.DataFrame({"text": cells, "delta": -0.5}))))
+    assert list(table["text"]) == [f"'{cell}" for cell in cells[:-1]] + cells[-1:]
+    assert list(table["delta"]) == [-0.5] * len(cells)
+
+
+def test_a_bfloat16_run_says_that_small_deltas_are_rounding():
+    text = (SAMPLES / "run-v1.json").read_text(encoding="utf-8")
+    pages = [
+        report(Run.model_validate_json(text.replace("float32", dtype)), None, 30) for dtype in ("float32", "bfloat16")
+    ]
+    assert ["within rounding" in page for page in pages] == [False, True]
+
+
+def test_the_map_marks_published_settings_and_keeps_small_effects_visible():
+    figure = layer_map(26, None, preset_for("google/gemma-3-1b-pt", 26).settings)
+    (stars,) = figure.select_traces({"name": "published setting"})
+    assert list(zip(stars.y, stars.x, strict=True)) == [(10, 4), (11, 4)]
+    assert figure.layout.coloraxis.cmin == -figure.layout.coloraxis.cmax
+    assert colour_limit([-0.2, 0.1, 0.2, 40, 900]) == colour_limit([0.001]) == 0.5
+
+
+def test_a_link_that_lost_its_prompt_still_opens_its_setting():
+    _, request = from_link("?v=1&source=4&destination=1&alpha=0.1", None)
+    assert (request.prompt, request.setting) == ("", Recirculation(4, 1, 0.1))

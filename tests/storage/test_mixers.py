@@ -1,0 +1,178 @@
+"""A trained mixer in the engine, and in its files."""
+
+import hashlib
+import json
+import pickle
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+from recirc_core import Recirculation, load, load_mixer
+from recirc_core.data.overlap import SKETCH_SIZE
+from recirc_core.experiments import formatting
+from recirc_core.experiments.compare import run_request
+from recirc_core.experiments.score import score_windows
+from recirc_core.jobs import finish
+from recirc_core.models.mixer_networks import new_network
+from recirc_core.storage import save_mixer
+from recirc_core.storage.mixers import digest_of, largest_mixer_bytes, unzip_mixer, zipped
+from recirc_core.storage.schemas import MixerCard, Request, Run
+from tests import definition, tiny
+from tests.definition import largest_error
+
+IDS = tiny.random_ids(60)
+
+
+def with_network(mixer, network):
+    return mixer.model_copy(update={"network": network.requires_grad_(False)})
+
+
+@pytest.mark.parametrize("variant", tiny.VARIANTS)
+def test_every_variant_follows_the_definition(model, stock, mixer, variant):
+    network = tiny.network(variant)
+    trained = with_network(mixer, network)
+    logits = definition.logits_with(stock, IDS[:-1], 4, 1, definition.trained_mix(network)).detach()
+    expected = torch.nn.functional.cross_entropy(logits, torch.tensor(IDS[1:]), reduction="none")
+    assert largest_error(model.token_losses(IDS, None), expected) > 0.1
+    assert largest_error(model.token_losses(IDS, trained, "exact"), expected) < 1e-4
+    assert largest_error(model.token_losses(IDS, trained, "auto"), expected) < 0.005
+
+    answer = model.generate(IDS[:20], trained, 12)
+    logits = definition.logits_with(stock, IDS[:20] + answer[:-1], 4, 1, definition.trained_mix(network))
+    assert answer == logits[19:].argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("variant", tiny.VARIANTS)
+def test_an_untrained_mixer_is_fixed_recirculation(model, mixer, variant):
+    untrained = with_network(mixer, new_network(variant, 32))
+    fixed = model.token_losses(IDS, Recirculation(4, 1, 0.1, 0.9), "exact")
+    assert largest_error(model.token_losses(IDS, untrained, "exact"), fixed) < 1e-4
+
+
+def test_a_mixer_stays_in_float32_beside_a_bfloat16_model(checkpoint, model, mixer):
+    losses = load(checkpoint(), "cpu", "bfloat16").token_losses(IDS, mixer)
+    assert 0 < largest_error(losses, model.token_losses(IDS, mixer)) < 0.2
+
+
+def test_a_score_says_how_strongly_each_token_was_mixed(context, mixer):
+    alphas = torch.linspace(0.05, 0.3, 32)
+    network = new_network("constant-vectors", 32)
+    network.logits.data[:32] = alphas.logit()
+    result = finish(score_windows(context, tiny.windows_of(IDS), with_network(mixer, network).intervention()))
+    *strengths, last = (token.strength for token in result.tokens)
+    assert 0.1 < min(strengths) < max(strengths) < 0.3
+    assert last is None
+    assert any(result.rounds)
+
+
+def test_longer_text_than_it_was_trained_on_gives_a_warning(context, mixer):
+    with pytest.warns(UserWarning, match="trained on windows of 64 tokens"):
+        context.model.token_losses(tiny.random_ids(65), mixer)
+    short, long = (
+        finish(run_request(context, Request(prompt="Hello", setting=mixer, max_new_tokens=n))) for n in (4, 80)
+    )
+    assert formatting.score_warnings(short.score) == []
+    assert "may do harm" in formatting.score_warnings(long.score)[0]
+
+
+def test_a_saved_run_describes_its_mixer_but_cannot_run_without_it(context, mixer):
+    run = finish(run_request(context, Request(prompt="Hello", setting=mixer, max_new_tokens=4)))
+    opened = Run.model_validate_json(run.model_dump_json())
+    assert type(opened.request.setting) is MixerCard
+    assert "trained on bundled tuning passages" in str(opened.score.setting)
+    with pytest.raises(ValueError, match="needs the weights"):
+        finish(run_request(context, opened.request))
+
+
+def test_it_loads_from_a_folder_and_a_zip(model, mixer, tmp_path):
+    save_mixer(mixer, tmp_path / "saved")
+    (tmp_path / "mixer.zip").write_bytes(zipped(mixer))
+    for name in (tmp_path / "saved", tmp_path / "saved" / "mixer.json", tmp_path / "mixer.zip"):
+        loaded = load_mixer(name)
+        assert (loaded.model_dump(), loaded.curve, loaded.seen) == (mixer.model_dump(), mixer.curve, mixer.seen)
+        assert model.token_losses(IDS, loaded).equal(model.token_losses(IDS, mixer))
+
+
+def test_its_base_model_is_known_by_its_weights(checkpoint, mixer, tmp_path):
+    copied = shutil.copytree(checkpoint(), tmp_path / "copy")
+    assert len(load(copied).token_losses(IDS, mixer)) == len(IDS) - 1
+    other = tiny.build("gemma3")
+    other.model.layers[3].mlp.up_proj.weight.data *= 1.1
+    other.save_pretrained(copied)
+    with pytest.raises(ValueError, match=r"trained for .* has other weights"):
+        load(copied).token_losses(IDS, mixer)
+
+
+def test_a_copy_without_the_mask_buffers_is_the_same_model(checkpoint, mixer, tmp_path):
+    old = Path(shutil.copytree(checkpoint("pythia"), tmp_path / "old"))
+    weights = safetensors.torch.load((old / "model.safetensors").read_bytes())
+    weights["gpt_neox.layers.0.attention.bias"] = torch.ones(1, 1, 4, 4, dtype=torch.bool).tril()
+    safetensors.torch.save_file(weights, old / "model.safetensors", {"format": "pt"})
+    # As version 1 mixers were first given it, from every tensor.
+    rows = {name: weight[:1].bfloat16().flatten().view(torch.int16).tolist() for name, weight in weights.items()}
+    released = hashlib.sha256(json.dumps(rows, sort_keys=True).encode()).hexdigest()[:16]
+    original, resaved = load(old), load(checkpoint("pythia"))
+    for model, digest in ((original, released), (resaved, original.checkpoint.digests[0])):
+        assert len(model.token_losses(IDS, mixer.model_copy(update={"base_digest": digest}))) == len(IDS) - 1
+
+
+def edit_card(folder, **changes):
+    (folder / "mixer.json").write_text(json.dumps(json.loads((folder / "mixer.json").read_bytes()) | changes))
+
+
+def replace_weights(folder, content):
+    (folder / "mixer.safetensors").write_bytes(content)
+    edit_card(folder, digest=digest_of(content))
+
+
+def spoil_a_weight(folder):
+    tensors = safetensors.torch.load((folder / "mixer.safetensors").read_bytes())
+    tensors["network.logits.bias"][0] = torch.nan
+    replace_weights(folder, safetensors.torch.save(tensors))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda folder: (folder / "mixer.json").unlink(), "not a finished mixer"),
+        (lambda folder: (folder / "mixer.json").write_text("{"), "not valid JSON"),
+        (lambda folder: (folder / "mixer.safetensors").unlink(), "can't be read"),
+        (lambda folder: (folder / "mixer.safetensors").write_bytes(b"cut"), "checksum"),
+        (lambda folder: replace_weights(folder, pickle.dumps({"a": 1})), "doesn't hold the mixer"),
+        (spoil_a_weight, "doesn't hold the mixer"),
+        (lambda folder: edit_card(folder, width=65536), "doesn't hold the mixer"),
+        (lambda folder: edit_card(folder, source=0), "not above"),
+        (lambda folder: edit_card(folder, version=2), "newer release"),
+    ],
+)
+def test_a_damaged_mixer_is_refused_with_its_cause(mixer, tmp_path, damage, cause):
+    save_mixer(mixer, tmp_path)
+    damage(tmp_path)
+    with pytest.raises(ValueError, match=cause):
+        load_mixer(tmp_path)
+
+
+def test_a_bad_zip_is_refused_with_its_cause(mixer, tmp_path):
+    (tmp_path / "cut.zip").write_bytes(zipped(mixer)[:-30])
+    zipfile.ZipFile(tmp_path / "empty.zip", "w").close()
+    for name, cause in (("cut.zip", "damaged"), ("empty.zip", "must hold mixer.json")):
+        with pytest.raises(ValueError, match=cause):
+            load_mixer(tmp_path / name)
+
+
+def test_a_mixer_can_be_no_larger_than_its_model_calls_for(mixer, tmp_path):
+    path = tmp_path / "mixer.zip"
+    path.write_bytes(zipped(mixer))
+    assert unzip_mixer(path, largest_mixer_bytes(mixer.width)).digest == mixer.digest
+    with pytest.raises(ValueError, match="too large"):
+        unzip_mixer(path, 1000)
+    path.write_bytes(zipped(mixer.model_copy(update={"seen": frozenset(range(SKETCH_SIZE + 1))})))
+    with pytest.raises(ValueError, match="damaged"):
+        unzip_mixer(path)
+    with torch.device("meta"):
+        widest = new_network("conditional-vectors", 4096)
+    assert 2**21 < largest_mixer_bytes(4096) - sum(weight.nbytes for weight in widest.parameters()) < 2**22
