@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 IN_MEMORY = "/dev/shm"
+_log = logging.getLogger(__name__)
 
 
 def home() -> Path:
@@ -25,7 +26,5 @@ def ensure_temporary_folder() -> None:
         tempfile.gettempdir()
     except FileNotFoundError:
         if os.access(IN_MEMORY, os.W_OK):
-            logging.getLogger(__name__).warning(
-                "The disk is full or read-only, so temporary files go to %s.", IN_MEMORY
-            )
+            _log.warning("The disk is full or read-only, so temporary files go to %s.", IN_MEMORY)
             os.environ["TMPDIR"] = IN_MEMORY

@@ -106,9 +106,8 @@ class Recirculation:
         for name, value in (layers | self.strength.checked()._asdict()).items():
             object.__setattr__(self, name, value)
         if self.source <= self.destination:
-            raise InputError(
-                f"The source layer ({self.source}) must be above the destination layer ({self.destination})."
-            )
+            below = self.destination
+            raise InputError(f"The source layer ({self.source}) must be above the destination layer ({below}).")
 
     def __str__(self) -> str:
         return f"{self.source}→{self.destination} at {self.strength}"

@@ -1,35 +1,67 @@
-"""How many tokens gain, and how many lose."""
+"""Whether recirculation helps more where the plain model is sure, or where it is not."""
+
+from typing import Annotated
 
 import pandas as pd
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, Dataset
-from recirc_core.data.windows import Cutter
+from recirc_core.data import HELD_OUT_PASSAGES, Cutter, Dataset
 from recirc_core.engine import Intervention
-from recirc_core.experiments import Context, MaxTokens, Measured, PageEntry, Summary, evaluate, experiment
+from recirc_core.experiments import Bars, Context, Measured, PageEntry, Summary, evaluate, experiment, formatting
+from recirc_core.experiments.registry import Bos, MaxTokens, PrefillMode
 from recirc_core.jobs import Job
+from recirc_core.settings import real_number
+from recirc_core.stats import Change
 
 
 class Winners(Measured):
     better: int
     tokens: int
+    longest: int
+    groups: dict[str, Change]
 
 
 def summary(result: Winners) -> Summary:
-    table = pd.DataFrame([{"Better": result.better, "Worse or the same": result.tokens - result.better}])
-    headline = f"{result.better} of {result.tokens} tokens became less surprising."
-    return Summary(headline, {"Tokens": table}, result.conditions)
+    rows = [{"Tokens": name, "Change": formatting.effect(change)} for name, change in result.groups.items()]
+    return Summary(
+        headline=f"{result.better} of {result.tokens} tokens became less surprising.",
+        tables={"Change in perplexity": pd.DataFrame(rows)},
+        conditions=result.conditions,
+        warnings=result.warnings(result.longest),
+        charts=[Bars.of(title="Who gains", axis="Tokens", effects=result.groups)],
+    )
 
 
-PAGE = PageEntry("Winners and losers", "Counts them on 200 tokens.", "recirc winners FILE...", {"max_tokens": 200})
+PAGE = PageEntry(
+    title="Winners and losers",
+    about="Counts them on 200 tokens.",
+    command="recirc winners FILE...",
+    options={"max_tokens": 200},
+)
 
 
 @experiment("winners", summary, pages=[PAGE])
 def winners(
-    context: Context, dataset: Dataset = HELD_OUT_PASSAGES, *, intervention: Intervention, max_tokens: MaxTokens = 2048
+    context: Context,
+    dataset: Dataset = HELD_OUT_PASSAGES,
+    *,
+    sure: Annotated[float, "A token is expected if its plain loss is below this, in nats."] = 1.0,
+    intervention: Intervention,
+    max_tokens: MaxTokens = 2048,
+    prefill: PrefillMode = "auto",
+    bos: Bos = True,
 ) -> Job[Winners]:
     """Count the tokens that recirculation makes less surprising."""
-    paired = yield from evaluate(context, Cutter(context.model, dataset).from_start(max_tokens), intervention)
-    better = paired.recirculated[0] < paired.plain[0]
+    real_number("threshold (--sure)", sure, 0)
+    windows = Cutter(context.model, dataset, bos=bos).from_start(max_tokens)
+    paired = yield from evaluate(context, windows, intervention, prefill)
+    better, expected = paired.recirculated[0] < paired.plain[0], paired.plain[0] < sure
+    masks = {"expected": expected, "surprising": ~expected}
     return Winners(
-        provenance=context.provenance(), setting=intervention.setting, better=better.sum(), tokens=len(better)
+        provenance=context.provenance(),
+        setting=intervention.setting,
+        bos=bos,
+        better=better.sum(),
+        tokens=len(better),
+        longest=windows.use.window,
+        groups={name: paired.where(mask).change() for name, mask in masks.items() if mask.any()},
     )

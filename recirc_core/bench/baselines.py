@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recirc_core.engine import KVCache, as_intervention
-from recirc_core.models.model import Model
+from recirc_core.models import Model
 from recirc_core.settings import Prefill, Recirculation
 
 

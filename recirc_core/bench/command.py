@@ -12,13 +12,14 @@ from typer import Option
 from recirc_core.bench.memory import peak_memory
 from recirc_core.bench.timing import Figures, Timings
 from recirc_core.bench.workload import SHAPES, Workload
-from recirc_core.data.reader import read_file
+from recirc_core.data import read_file
 from recirc_core.errors import InputError
 from recirc_core.models import hardware
 from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
 
 PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length", "tradeoff")
 BASELINES = ("stock", "plain", "short text")
+_TRADEOFF_ROW = "  chunk {chunk:4}, {rounds} rounds: {seconds:7.3f} s, largest error {error:.1e} nats"
 
 
 def bench(
@@ -94,10 +95,7 @@ def _print(conditions: dict[str, Any], results: dict[str, Any], ratios: dict[str
     for part, figures in results.items():
         print(f"\n{part}")
         if part == "tradeoff":
-            for row in figures:
-                print(
-                    "  chunk {chunk:4}, {rounds} rounds: {seconds:7.3f} s, largest error {error:.1e} nats".format(**row)
-                )
+            print(*map(_TRADEOFF_ROW.format_map, figures), sep="\n")
             continue
         for name, value in figures.items():
             against = "".join(f"{ratio:8.2f}x {base}" for base, ratio in ratios.get(part, {}).get(name, {}).items())

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from itertools import count, pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +14,7 @@ from recirc_core.bench.baselines import serial_step, sides, stock_losses, token_
 from recirc_core.bench.workload import Workload, lengths
 from recirc_core.engine import Schedule, as_intervention
 from recirc_core.jobs import Steps, finish
-from recirc_core.models import hardware
-from recirc_core.models.batching import GenerationRequest
+from recirc_core.models import GenerationRequest, hardware
 from recirc_core.models.generation import DecoderReady, Events, Prefilled
 from recirc_core.models.model import token_losses
 from recirc_core.models.multi_setting import Outcome, batches, every_pair, prefill_each
@@ -45,9 +43,7 @@ class Timings:
         def serial() -> object:
             return self.model.stack.lm_head.logits(token_by_token(self.model, self.ids, self.setting)[-1:])
 
-        return self._interleaved(
-            self._candidates(partial(self.stock, self.model.tensor(self.ids), logits_to_keep=1), ours, serial)
-        )
+        return self._against(partial(self.stock, self.model.tensor(self.ids), logits_to_keep=1), ours, serial)
 
     def scoring(self) -> Figures:
         """Seconds for every token's loss."""
@@ -57,7 +53,7 @@ class Timings:
             return finish(self.model.stack.lm_head.predict(hidden, self.model.tensor(self.ids)[0, 1:]))
 
         ours = partial(self.model.token_losses, self.ids)
-        return self._interleaved(self._candidates(partial(stock_losses, self.stock, self.ids), ours, serial))
+        return self._against(partial(stock_losses, self.stock, self.ids), ours, serial)
 
     def decoding(self) -> Figures:
         """Seconds for a token, after the prompt."""
@@ -74,10 +70,8 @@ class Timings:
 
     def sweep(self, cells: int | None) -> Figures:
         """Seconds for a cell of the heatmap, or of an even sample of it, beside a stock scoring pass."""
-        ids, pairs = (
-            self.workload.ids(self.model, SWEEP_TOKENS),
-            every_pair(self.model.stack.depth, self.setting.strength),
-        )
+        ids = self.workload.ids(self.model, SWEEP_TOKENS)
+        pairs = every_pair(self.model.stack.depth, self.setting.strength)
         if cells and cells < len(pairs):
             pairs = [pairs[index * len(pairs) // cells] for index in range(cells)]
         targets = self.model.tensor(ids)[0, 1:]
@@ -110,13 +104,8 @@ class Timings:
         errors = [float((losses(schedule) - exact).abs().max()) for schedule in schedules]
         times = [[self._seconds(partial(losses, schedule)) for schedule in schedules] for _ in range(self.repeats)]
         return [
-            {
-                "chunk": schedule.chunk,
-                "rounds": schedule.fixed_rounds or 0,
-                "error": error,
-                "seconds": statistics.median(seconds),
-            }
-            for schedule, error, *seconds in zip(schedules, errors, *times, strict=True)
+            {"chunk": each.chunk, "rounds": each.fixed_rounds, "error": error, "seconds": statistics.median(seconds)}
+            for each, error, *seconds in zip(schedules, errors, *times, strict=True)
         ]
 
     def _stream(self, setting: Recirculation | None, tokens: int, prefill: Prefill = "auto") -> Events:
@@ -128,11 +117,9 @@ class Timings:
         events = self._stream(self.setting, 1)
         return next(event.rounds for event in events if isinstance(event, Prefilled))
 
-    def _candidates(
-        self, stock: Call, ours: Callable[[Recirculation | None, Prefill], object], serial: Call
-    ) -> dict[str, Call]:
-        field = {"stock": stock} | {name: partial(ours, *way) for name, way in sides(self.setting).items()}
-        return field | {"token by token": serial} if self.serial else field
+    def _against(self, stock: Call, ours: Callable[[Recirculation | None, Prefill], object], serial: Call) -> Figures:
+        candidates = {"stock": stock} | {name: partial(ours, *way) for name, way in sides(self.setting).items()}
+        return self._interleaved(candidates | {"token by token": serial} if self.serial else candidates)
 
     def _interleaved(self, candidates: dict[str, Call]) -> Figures:
         laps = [{name: self._seconds(run) for name, run in candidates.items()} for _ in range(self.repeats)]
@@ -167,11 +154,6 @@ class Timings:
             return scores
 
         tokens, new = self.model.tensor(self.ids), DECODED_TOKENS + 1
-        options: dict[str, Any] = {
-            "max_new_tokens": new,
-            "min_new_tokens": new,
-            "do_sample": False,
-            "pad_token_id": 0,
-        }
+        options = {"max_new_tokens": new, "min_new_tokens": new, "do_sample": False, "pad_token_id": 0}
         self.stock.generate(tokens, attention_mask=torch.ones_like(tokens), logits_processor=[stamp], **options)
         return [after - before for before, after in pairwise(stamps)]

@@ -8,25 +8,15 @@ from typing import Any
 import torch
 from transformers import Gemma3TextConfig
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES, from_files
-from recirc_core.data.reader import TextFile
+from recirc_core.data import HELD_OUT_PASSAGES, TUNING_PASSAGES, TextFile, from_files
 from recirc_core.errors import InputError
 from recirc_core.jobs import finish
-from recirc_core.models import hardware
-from recirc_core.models.checkpoints import Checkpoint, fetch, read_config
+from recirc_core.models import Checkpoint, Model, fetch, hardware, read_config
 from recirc_core.models.families import auto_class
 from recirc_core.models.loading import adopt, choose_precision, load_stock
-from recirc_core.models.model import Model
 from recirc_core.settings import Recirculation
 
-_FIELDS = (
-    "num_hidden_layers",
-    "hidden_size",
-    "intermediate_size",
-    "num_attention_heads",
-    "num_key_value_heads",
-    "sliding_window",
-)
+_FIELDS = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads sliding_window"
 # With the paper's pair for each.
 SHAPES = {
     "1b": ((26, 1152, 6912, 4, 1, 512), (10, 4)),
@@ -55,7 +45,7 @@ class Workload:
     def config(self) -> Any:
         if not self.random:
             return read_config(self.name)
-        sizes: dict[str, Any] = dict(zip(_FIELDS, SHAPES[self.name][0], strict=True))
+        sizes: dict[str, Any] = dict(zip(_FIELDS.split(), SHAPES[self.name][0], strict=True))
         return Gemma3TextConfig(**sizes, head_dim=256, vocab_size=262_144, max_position_embeddings=32_768)
 
     def stock(self) -> tuple[Any, Checkpoint]:

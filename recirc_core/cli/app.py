@@ -19,12 +19,8 @@ from recirc_core.models.hardware import is_out_of_memory
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(
-        help="Try recirculation (arXiv:2608.17981) on a frozen transformer. A negative change in perplexity is better.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-    )
+    about = "Try recirculation (arXiv:2608.17981) on a frozen transformer. A negative change in perplexity is better."
+    app = typer.Typer(help=about, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.command()(serve)
     for declared in all_experiments():
         app.command(declared.name)(command_for(declared))

@@ -14,21 +14,15 @@ from recirc_core.cli import options as opt
 from recirc_core.cli.files import check_output, read_files
 from recirc_core.cli.resolve import LazyContext, choose_model, choose_setting
 from recirc_core.cli.terminal import printable, warn, with_progress
-from recirc_core.data.dataset import Dataset, from_files
-from recirc_core.data.reader import TextFile
+from recirc_core.data import Dataset, TextFile, from_files
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.experiments.registry import Experiment, type_and_help
 from recirc_core.settings import PAPER_ALPHA, Strength, parse_beta
-from recirc_core.storage import csv_export, load_mixer, write_atomically
+from recirc_core.storage import load_mixer, write_atomically
 
 _FILES_HELP = "Text, PDF, Word, JSON lines or CSV files. With none, the bundled passages."
-_SETTING = {
-    "source": opt.Source,
-    "destination": opt.Destination,
-    "alpha": opt.Alpha,
-    "beta": opt.Beta,
-    "ramp": opt.Ramp,
-}
+_PAIR = {"source": opt.Source, "destination": opt.Destination}
+_SETTING = _PAIR | {"alpha": opt.Alpha, "beta": opt.Beta, "ramp": opt.Ramp}
 # For each type that is given as files: the type on the command line.
 _PATHS: dict[object, object] = dict.fromkeys([Dataset, Dataset | None, Sequence[Dataset]], list[Path] | None)
 _PATHS[TextFile | None] = Path | None
@@ -47,25 +41,21 @@ def command_for(experiment: Experiment) -> Callable[..., None]:
         info = choose_model(mixer.base.model if mixer and flags["model"] is None else flags["model"])
         for name, kind in options.items():
             if kind is Intervention:
-                given[name] = as_intervention(
-                    choose_setting(info, **{flag: flags[flag] for flag in _SETTING}, mixer=mixer)
-                )
+                setting = choose_setting(info, **{flag: flags[flag] for flag in _SETTING}, mixer=mixer)
+                given[name] = as_intervention(setting)
             elif kind is Strength:
                 given[name] = Strength(flags["alpha"], parse_beta(flags["beta"] or "1"), flags["ramp"] or 0).checked()
 
         result = with_progress(experiment.function(LazyContext(info.name, flags["device"], flags["dtype"]), **given))
-        if experiment.table and flags["csv"]:
-            write_atomically(flags["csv"], csv_export.to_csv(experiment.table(result)))
+        if flags.get("csv"):
+            write_atomically(flags["csv"], experiment.to_csv(result))
         warn((summary := experiment.summary(result)).warnings)
         print(json.dumps(experiment.to_json(result)) if flags["as_json"] else printable(str(summary)))
 
     parameters = [flag for option in experiment.options for flag in _flags(option)]
-    parameters += [
-        _flag("model", opt.ModelName),
-        _flag("device", opt.Device, "auto"),
-        _flag("dtype", opt.Dtype, "auto"),
-    ]
-    parameters += [_flag("as_json", opt.Json, False), *[_flag("csv", opt.Csv)] * bool(experiment.table)]
+    parameters += [_flag("model", opt.ModelName), _flag("device", opt.Device, "auto")]
+    parameters += [_flag("dtype", opt.Dtype, "auto"), _flag("as_json", opt.Json, False)]
+    parameters += [_flag("csv", opt.Csv)] * bool(experiment.table or experiment.pages)
     signature = inspect.Signature(list({parameter.name: parameter for parameter in parameters}.values()))
     vars(command)["__signature__"], command.__doc__ = signature, experiment.function.__doc__
     return command

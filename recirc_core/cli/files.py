@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from recirc_core.cli.terminal import printable, warn
-from recirc_core.data.reader import TextFile, read_file
+from recirc_core.data import TextFile, read_file
 from recirc_core.errors import InputError
 from recirc_core.storage.files import check_writable
 

@@ -7,9 +7,11 @@ from typer import Argument, Option
 from recirc_core.interrupts import exit_at_once_on_interrupt
 from recirc_core.serving.config import server_config
 from recirc_core.serving.deployment import Space
-from recirc_core.serving.deployment import deploy as run_deploy
+from recirc_core.serving.deployment import deploy as upload
 
 Models = Annotated[list[str] | None, Option(help="Repeat it to offer several; the first is the default.")]
+_HARDWARE = "A new Space gets zero-a10g, which is ZeroGPU. Others may cost money."
+_TOKEN = "Keep your token as the Space's secret, for gated models."
 
 
 def serve(
@@ -26,16 +28,11 @@ def serve(
 def deploy(
     space: Annotated[str, Argument(help="OWNER/NAME. It is created if it doesn't exist.")],
     model: Models = None,
-    hardware: Annotated[
-        str | None, Option(help="A new Space gets zero-a10g, which is ZeroGPU. Others may cost money.")
-    ] = None,
+    hardware: Annotated[str | None, Option(help=_HARDWARE)] = None,
     private: Annotated[bool, Option("--private", help="Make a new Space private.")] = False,
-    store_token: Annotated[
-        bool, Option("--store-token", help="Keep your token as the Space's secret, for gated models.")
-    ] = False,
+    store_token: Annotated[bool, Option("--store-token", help=_TOKEN)] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list everything, but change nothing.")] = False,
 ) -> None:
     """Put the page on a Hugging Face Space, with the presets and mixers that you have prepared."""
-    models = model or server_config().models
-    for line in run_deploy(Space(space, models, hardware, private, store_token), dry_run):
+    for line in upload(Space(space, model or server_config().models, hardware, private, store_token), dry_run):
         print(line)

@@ -12,9 +12,8 @@ from accelerate import PartialState
 from recirc_core.cli.terminal import warn
 from recirc_core.errors import InputError
 from recirc_core.experiments import Context
-from recirc_core.models import hardware
+from recirc_core.models import Model, hardware
 from recirc_core.models.loading import load
-from recirc_core.models.model import Model
 from recirc_core.serving.catalog import ModelInfo, default_model
 from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
 from recirc_core.storage import DiskCache, TrainedMixer

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tqdm import tqdm
 
 from recirc_core.jobs import Job, Progress, Result, finish, relay
-from recirc_core.storage.schemas import LossCurve
+from recirc_core.storage import LossCurve
 
 
 def warn(sentences: Iterable[str]) -> None:

@@ -12,13 +12,12 @@ from recirc_core.cli import options as opt
 from recirc_core.cli.files import check_output, read_files
 from recirc_core.cli.resolve import LazyContext, choose_model, choose_setting
 from recirc_core.cli.terminal import warn, with_progress
-from recirc_core.data.dataset import Dataset, from_files
-from recirc_core.data.splits import split_for_training
+from recirc_core.data import Dataset, from_files, split_for_training
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import Bos, formatting
 from recirc_core.experiments.train import evaluate_held_out, fine_tune, train_mixer
-from recirc_core.models.mixer_networks import PAPER_START
+from recirc_core.models import PAPER_START
 from recirc_core.settings import parse_beta
 from recirc_core.storage import csv_export, write_atomically
 from recirc_core.storage.mixers import CARD, WEIGHTS
@@ -30,6 +29,7 @@ Row = Literal[
     "conditional-vectors", "constant-vectors", "conditional-scalars", "constant-scalars", "fixed", "fine-tuning"
 ]
 CURVE_FILE = "losses.csv"
+_HELD_OUT = "A file to judge on; repeatable. By default, a fifth of the documents."
 
 
 def train(
@@ -52,9 +52,7 @@ def train(
     seed: Annotated[int, Option(help="For the mixer's first weights and the order of the text.")] = 0,
     micro_batch: Annotated[int | None, Option(min=1, help="Windows in one pass. Fewer take less memory.")] = None,
     recompute: Annotated[bool, Option("--recompute", help="Recompute activations, to save memory.")] = False,
-    held_out: Annotated[
-        list[Path] | None, Option(help="A file to judge on; repeatable. By default, a fifth of the documents.")
-    ] = None,
+    held_out: Annotated[list[Path] | None, Option(help=_HELD_OUT)] = None,
     also: Annotated[list[Path] | None, Option(help="Another file to judge on, apart; repeatable.")] = None,
     also_window: Annotated[list[int] | None, Option(help="Another window to judge at; repeatable.")] = None,
     held_out_tokens: Annotated[int, Option(help="Tokens for each held-out figure.")] = 8192,

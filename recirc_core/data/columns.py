@@ -32,15 +32,12 @@ class JsonLines:
                     row = json.loads(line)
                     self.rows[number] = row if isinstance(row, dict) else {"text": row}
             except (ValueError, RecursionError):
-                raise InputError(
-                    f"Line {number} of {file.name} is not valid JSON. Each line must hold one whole object."
-                ) from None
+                advice = "Each line must hold one whole object."
+                raise InputError(f"Line {number} of {file.name} is not valid JSON. {advice}") from None
 
     def column(self, name: str | None) -> list[str]:
         rows = self.rows
-        names = list(
-            dict.fromkeys(key for row in rows.values() for key, value in row.items() if isinstance(value, str))
-        )
+        names = list({key: None for row in rows.values() for key, value in row.items() if isinstance(value, str)})
         field = names[_choose_column(names, name, self.source)]
         for number, row in rows.items():
             if row and not isinstance(row.get(field, 0), str | None):
@@ -61,9 +58,8 @@ class Table:
         check_size(file, delimiter := _delimiter(header))
         self.names, *self.rows = _parse(text[f"\n{text}\n".index(f"\n{header}\n") :], delimiter, file.name) or [[""]]
         if longer := next((row for row in self.rows if any(cell.strip() for cell in row[len(self.names) :])), None):
-            raise InputError(
-                f"A row of {file.name} has more cells than the header. Put its text in quotes: {longer[0][:40]!r}"
-            )
+            advice = f"Put its text in quotes: {longer[0][:40]!r}"
+            raise InputError(f"A row of {file.name} has more cells than the header. {advice}")
 
     def column(self, name: str | None) -> list[str]:
         names, rows = self.names, self.rows
@@ -128,6 +124,5 @@ def _choose_column(names: list[str], column: str | None, source: str) -> int:
     if len(names) == 1 and not column:
         return 0
     problem = f"has no single column {column!r}" if column else "has several columns that could be the text"
-    raise NoSuchColumn(
-        f"{source} {problem}. Name the column to use: {', '.join(repr(name[:40]) for name in names[:12])}."
-    )
+    listed = ", ".join(repr(name[:40]) for name in names[:12])
+    raise NoSuchColumn(f"{source} {problem}. Name the column to use: {listed}.")

@@ -8,36 +8,24 @@ from itertools import islice
 from recirc_core.errors import InputError
 
 # chardet knows many rare ones too, which only take close calls away from these.
-ENCODINGS = {
-    "UTF-8": "Unicode",
-    "UTF-16-LE": "Unicode",
-    "UTF-16-BE": "Unicode",
-    "Windows-1252": "Western",
-    "ISO-8859-1": "Western",
-    "MacRoman": "Western",
-    "CP850": "Western",
-    "Windows-1250": "Central European",
-    "ISO-8859-2": "Central European",
-    "Windows-1257": "Baltic",
-    "Windows-1251": "Cyrillic",
-    "KOI8-R": "Cyrillic",
-    "KOI8-U": "Cyrillic",
-    "CP866": "Cyrillic",
-    "ISO-8859-5": "Cyrillic",
-    "Windows-1253": "Greek",
-    "ISO-8859-7": "Greek",
-    "Windows-1254": "Turkish",
-    "Windows-1255": "Hebrew",
-    "Windows-1256": "Arabic",
-    "Windows-1258": "Vietnamese",
-    "CP874": "Thai",
-    "GB18030": "Simplified Chinese",
-    "Big5": "Traditional Chinese",
-    "CP932": "Japanese",
-    "EUC-JP": "Japanese",
-    "ISO-2022-JP": "Japanese",
-    "CP949": "Korean",
+_BY_SCRIPT = {
+    "Unicode": "UTF-8 UTF-16-LE UTF-16-BE",
+    "Western": "Windows-1252 ISO-8859-1 MacRoman CP850",
+    "Central European": "Windows-1250 ISO-8859-2",
+    "Baltic": "Windows-1257",
+    "Cyrillic": "Windows-1251 KOI8-R KOI8-U CP866 ISO-8859-5",
+    "Greek": "Windows-1253 ISO-8859-7",
+    "Turkish": "Windows-1254",
+    "Hebrew": "Windows-1255",
+    "Arabic": "Windows-1256",
+    "Vietnamese": "Windows-1258",
+    "Thai": "CP874",
+    "Simplified Chinese": "GB18030",
+    "Traditional Chinese": "Big5",
+    "Japanese": "CP932 EUC-JP ISO-2022-JP",
+    "Korean": "CP949",
 }
+ENCODINGS = {name: script for script, names in _BY_SCRIPT.items() for name in names.split()}
 _CANDIDATES = [*ENCODINGS, "ascii", "utf-8-sig", "utf-16", "utf-32"]
 LEAST_CONFIDENCE = 0.05
 _BYTES_WEIGHED = 16_384  # by chardet, from the start of what it is given
@@ -74,9 +62,8 @@ def decode(data: bytes, source: str, encoding: str | None = None) -> Decoded:
         text = decoder.decode(data).removeprefix("\ufeff")
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(
-            f"Line {line} of {source} is not valid {name}: it is damaged, or in another encoding. {_ADVICE}"
-        ) from None
+        problem = f"Line {line} of {source} is not valid {name}: it is damaged, or in another encoding."
+        raise InputError(f"{problem} {_ADVICE}") from None
     if _CONTROL_CHARACTERS.search(text):
         raise _binary(source)
     return Decoded(text, None if _codec(name) in ("ascii", "utf-8", "utf-8-sig") else name, bool(decoder.getstate()[0]))
@@ -92,9 +79,7 @@ def _codec(name: str) -> str:
     try:
         "a".encode(name)  # It refuses the codecs that are not for text, such as hex.
     except (LookupError, ValueError):
-        raise InputError(
-            f"There is no encoding called {name[:40]!r}. Common ones are {', '.join(ENCODINGS)}."
-        ) from None
+        raise InputError(f"There is no encoding called {name[:40]!r}. Try one of {', '.join(ENCODINGS)}.") from None
     return codecs.lookup(name).name
 
 

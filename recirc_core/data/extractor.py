@@ -43,10 +43,8 @@ def pdf_pages(path: str, most_bytes: int) -> list[str]:
         unmapped += [raw.FPDFText_HasUnicodeMapError(characters, index) == 1 for index in sample]
         page.close()
     if sum(unmapped) > MOST_UNMAPPED_SHARE * len(unmapped):
-        raise Unreadable(
-            "has fonts that don't say which letters they draw. Use the original document, or run it through text "
-            "recognition (OCR)"
-        )
+        advice = "Use the original document, or run it through text recognition (OCR)"
+        raise Unreadable(f"has fonts that don't say which letters they draw. {advice}")
     return pages
 
 

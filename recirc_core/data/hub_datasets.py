@@ -35,16 +35,14 @@ def from_hub(name: str, documents: int) -> Dataset:
     except ImportError:
         raise InputError("Hub data sets need a package that is not installed: pip install datasets") from None
     try:
-        rows = list(
-            islice(datasets.load_dataset(path, configuration or None, split=split or "test", streaming=True), documents)
-        )
+        stream = datasets.load_dataset(path, configuration or None, split=split or "test", streaming=True)
+        rows = list(islice(stream, documents))
     except Exception as error:  # The package passes on the errors of every backend.
         advice = ". Name a copy in Parquet, or download its files and give those." * ("script" in str(error))
         raise InputError(f"The data set {name!r} could not be read: {error}{advice}") from error
     columns = [key for key, value in (rows[0] if rows else {}).items() if isinstance(value, str)]
     column = column or next((each for each in TEXT_COLUMNS if each in columns), "")
     if column not in columns:
-        raise InputError(
-            f"Name the text column of {path}, as in {path}:{configuration}:{split}:COLUMN. It has {columns}."
-        )
+        example = f"{path}:{configuration}:{split}:COLUMN"
+        raise InputError(f"Name the text column of {path}, as in {example}. It has {columns}.")
     return Dataset.of(name, [clean(row[column]) for row in rows if (row[column] or "").strip()])

@@ -99,17 +99,14 @@ def _extract(path: Path, kind: str) -> TextFile:
         with _EXTRACTORS:
             done = subprocess.run(command, capture_output=True, timeout=EXTRACTION_SECONDS)
     except subprocess.TimeoutExpired:
-        raise InputError(
-            f"{path.name} takes over {EXTRACTION_SECONDS} seconds to read, which is the limit. Save a part of it."
-        ) from None
+        problem = f"{path.name} takes over {EXTRACTION_SECONDS} seconds to read, which is the limit."
+        raise InputError(f"{problem} Save a part of it.") from None
     result = {} if done.returncode else json.loads(done.stdout)  # PDFium aborts when it is out of memory.
     if "problem" in result:
         raise InputError(f"{path.name} {result['problem']}.")
     if "pages" not in result:
-        raise InputError(
-            f"{path.name} is too large once it is unpacked: the limit is {MAX_FILE_MEGABYTES} MB. Save a part of it, "
-            "or its text alone."
-        )
+        problem = f"{path.name} is too large once it is unpacked: the limit is {MAX_FILE_MEGABYTES} MB."
+        raise InputError(f"{problem} Save a part of it, or its text alone.")
     pages = [page for page in result["pages"] if page.strip()]
     if not pages:
         raise InputError(f"{path.name} holds no text. If it is a scan, run it through text recognition (OCR) first.")

@@ -14,8 +14,7 @@ from pydantic import NonNegativeInt
 from recirc_core.data.dataset import Dataset
 from recirc_core.data.overlap import share_seen
 from recirc_core.errors import InputError
-from recirc_core.models.model import Model
-from recirc_core.models.tokenizer import Prompt
+from recirc_core.models import Model, Prompt
 from recirc_core.records import Record, count_of
 from recirc_core.settings import whole_number
 
@@ -55,6 +54,10 @@ class Windows(list[Window]):
     def token_documents(self) -> NDArray[np.integer]:
         """The document of each scored token."""
         return np.repeat([window.document for window in self], [len(window.scored) for window in self])
+
+    def token_positions(self) -> NDArray[np.integer]:
+        """Each scored token's position in its window."""
+        return np.concatenate([np.arange(window.given, len(window.ids)) for window in self])
 
     def overlap(self, seen: frozenset[int]) -> float:
         return share_seen(seen, (window.own or window.ids for window in self))
@@ -114,9 +117,8 @@ class Cutter:
         for number, offset in pieces:
             text, prompt = documents[number]
             start, end = (word_start(text, place) for place in (offset, offset + round(_MARGIN * characters)))
-            whole, given = (
-                self._pair(prompt, text) if prompt else (self.tokenizer.plain_prompt(text[start:end], self.bos), 1)
-            )
+            piece = text[start:end]
+            whole, given = self._pair(prompt, text) if prompt else (self.tokenizer.plain_prompt(piece, self.bos), 1)
             ids = whole.ids[: self.window]
             if prompt and len(ids) < len(whole.ids):
                 (self._cut_short if given < len(ids) else self._left_out).add(number)
@@ -128,15 +130,10 @@ class Cutter:
             raise InputError(f"There is nothing to score in {self.dataset.name}: {cause}.")
 
     def warnings(self) -> list[str]:
-        fates = {
-            "Left out {} whose prompt fills": self._left_out,
-            "Cut short {} whose response overruns": self._cut_short,
-        }
-        return [
-            f"{fate.format(count_of(len(pairs), 'pair'))} the window, in {self.dataset.name}."
-            for fate, pairs in fates.items()
-            if pairs
-        ]
+        left_out, cut_short = (count_of(len(pairs), "pair") for pairs in (self._left_out, self._cut_short))
+        said = [f"Left out {left_out} whose prompt fills"] * bool(self._left_out)
+        said += [f"Cut short {cut_short} whose response overruns"] * bool(self._cut_short)
+        return [f"{each} the window, in {self.dataset.name}." for each in said]
 
     def _share(self, characters: int) -> float:
         return min(1, characters / sum(map(len, self.dataset.texts)))

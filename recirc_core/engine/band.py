@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +14,7 @@ from recirc_core.engine.stack import Stack
 from recirc_core.jobs import Steps, uncounted
 
 
-@dataclass(frozen=True)
-class BandOutput:
+class BandOutput(NamedTuple):
     second: Tensor  # [batch, tokens, width]: every token's second pass
     first: Tensor  # the first pass, z_s, of at least as many of the last tokens as were asked for
     rounds: tuple[int, ...] = ()  # for each chunk; empty if the exact band ran
@@ -61,19 +61,14 @@ def parallel_band(
     for start in range(0, count, schedule.chunk):
         states = z_d[:, start : start + schedule.chunk]
         wanted_here = max(0, wanted - (count - start - states.shape[1]))
-        chunk = yield from uncounted(
-            _settle(stack, intervention, states, cache.prefix + start, wanted_here, cache, schedule)
-        )
-        if chunk is None:
+        settling = _settle(stack, intervention, states, cache.prefix + start, wanted_here, cache, schedule)
+        if (chunk := (yield from uncounted(settling))) is None:
             yield -start * len(intervention.band)
             return None
         chunks.append(chunk)
         yield states.shape[1] * len(intervention.band)
-    return BandOutput(
-        second=torch.cat([chunk.second for chunk in chunks], dim=1),
-        first=torch.cat([chunk.first for chunk in chunks], dim=1),
-        rounds=tuple(chunk.rounds[0] for chunk in chunks),
-    )
+    seconds, firsts, rounds = zip(*chunks, strict=True)
+    return BandOutput(torch.cat(seconds, dim=1), torch.cat(firsts, dim=1), sum(rounds, ()))
 
 
 def _settle(
@@ -89,9 +84,8 @@ def _settle(
     for round_number in range(1, (schedule.fixed_rounds or schedule.most_rounds) + 1):
         # Unwanted first passes serve only the next round, so a round that is foreseen to be the last drops them.
         probes = z_d[:, max(0, count - wanted) :] if convergence.settles_within(1) else z_d
-        second, first = yield from stack.chunk(
-            intervention.band, intervention.mixer(z_d, z_s, positions), probes, start, cache
-        )
+        mixed = intervention.mixer(z_d, z_s, positions)
+        second, first = yield from stack.chunk(intervention.band, mixed, probes, start, cache)
         if first.shape[1] < count or round_number == schedule.fixed_rounds:
             return BandOutput(second, first, (round_number,))
         if schedule.fixed_rounds is None:

@@ -43,10 +43,8 @@ class CapturedStep:
     """A step over tensors of its own, into which any decoder of the same pair, kind of mixer and size can be loaded."""
 
     def __init__(self, decoder: Decoder, capacity: int, capture: Capture) -> None:
-        stack, state = decoder.stack, decoder.state
-        intervention = decoder.intervention and replace(
-            decoder.intervention, mixer=copy.deepcopy(decoder.intervention.mixer)
-        )
+        stack, state, given = decoder.stack, decoder.state, decoder.intervention
+        intervention = given and replace(given, mixer=copy.deepcopy(given.mixer))
         own = DecodeState(KVCache(capacity), state.position.clone(), copy.deepcopy(state.mixed))
         token = torch.zeros((decoder.batch, 1), dtype=torch.long, device=stack.device)
         self.intervention, self.state, self.token = intervention, own, token
@@ -72,13 +70,9 @@ class CapturedStep:
         for block, (keys, values) in decoder.state.cache.blocks.items():
             self.state.cache.write(block, slots, keys[:, :, : decoder.tokens], values[:, :, : decoder.tokens])
         self.state.position.copy_(decoder.state.position)
-        if (
-            self.intervention
-            and decoder.intervention
-            and self.state.mixed is not None
-            and decoder.state.mixed is not None
-        ):
+        if self.state.mixed is not None and decoder.state.mixed is not None:
             self.state.mixed.copy_(decoder.state.mixed)
+        if self.intervention and decoder.intervention:
             self.intervention.mixer.load_state_dict(decoder.intervention.mixer.state_dict())
 
     def __call__(self, token: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +13,7 @@ from recirc_core.jobs import Steps
 ROWS_AT_ONCE = 256
 
 
-@dataclass(frozen=True)
-class Predictions:
+class Predictions(NamedTuple):
     losses: Tensor  # [temperatures, tokens], in nats
     likeliest: Tensor  # [tokens, top]: ids
     probabilities: Tensor  # [tokens, top], at the first temperature
@@ -35,11 +35,8 @@ class LMHead:
         parts = []
         for states, wanted in zip(hidden.split(ROWS_AT_ONCE), targets.split(ROWS_AT_ONCE), strict=True):
             parts.append((yield from self._predict(states, wanted, temperatures, top)))
-        return Predictions(
-            torch.cat([part.losses for part in parts], dim=1),
-            torch.cat([part.likeliest for part in parts]),
-            torch.cat([part.probabilities for part in parts]),
-        )
+        losses, likeliest, probabilities = zip(*parts, strict=True)
+        return Predictions(torch.cat(losses, dim=1), torch.cat(likeliest), torch.cat(probabilities))
 
     def unrounded_logits(self, hidden: Tensor, targets: Tensor) -> Tensor:
         """The targets' logits [tokens], projected in float32. In bfloat16 two choices would often tie."""

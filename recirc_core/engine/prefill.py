@@ -81,9 +81,8 @@ def paired_pass(
     seconds, firsts = [], []
     for start in range(0, count, size):
         probes = first[:, max(0, start - unprobed) : max(0, start + size - unprobed)]
-        kept, probed = yield from stack.chunk(
-            blocks, second[:, start : start + size], probes, cache.prefix + start, cache
-        )
+        rows = second[:, start : start + size]
+        kept, probed = yield from stack.chunk(blocks, rows, probes, cache.prefix + start, cache)
         seconds.append(kept)
         firsts.append(probed)
     return torch.cat(seconds, dim=1), torch.cat(firsts, dim=1)

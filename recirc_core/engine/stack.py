@@ -65,13 +65,8 @@ class Stack:
     def block(self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:
         """[batch, rows, width] in and out. With no cache the rows start at zero, and gradients can flow."""
         kind = self.kinds[index]
-        output: Tensor = self.blocks[index](
-            hidden,
-            attention_mask=None,
-            position_ids=rows.positions,
-            position_embeddings=rows.rotations[kind],
-            recirculation=(index, rows.views[kind], cache),
-        )
+        place = {"position_ids": rows.positions, "position_embeddings": rows.rotations[kind], "attention_mask": None}
+        output: Tensor = self.blocks[index](hidden, **place, recirculation=(index, rows.views[kind], cache))
         return output
 
     def run(self, blocks: range, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:

@@ -5,19 +5,13 @@ import statistics
 import time
 from typing import Annotated
 
-from recirc_core.data.windows import Window, Windows
+from recirc_core.data import Window, Windows
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import InputError
-from recirc_core.experiments import formatting
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.registry import Bos, PrefillMode, experiment
+from recirc_core.experiments import Bos, Context, PrefillMode, Summary, experiment, formatting
 from recirc_core.experiments.score import score_windows
-from recirc_core.experiments.summaries import Summary
-from recirc_core.jobs import Job, Meter, Progress, stage
-from recirc_core.models import hardware
-from recirc_core.models.batching import GenerationRequest
-from recirc_core.models.generation import Chosen, Prefilled
-from recirc_core.models.model import Model
+from recirc_core.jobs import Job, Meter, Progress
+from recirc_core.models import Chosen, GenerationRequest, Model, Prefilled, hardware
 from recirc_core.models.tokenizer import Prompt, TextStream
 from recirc_core.records import validated
 from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, Answer, Answers, Request, Role, Run, Timing
@@ -74,30 +68,23 @@ def run_request(context: Context, request: Request) -> Job[Run]:
             side.advance()
     yield Progress("Writing", 1, answers())
 
-    exact_seconds = None
+    exact = None
     if request.time_exact:
         once = request.model_copy(update={"prefill": "exact", "max_new_tokens": 1})
-        exact = _Side(model, prompt.ids, once, intervention)
+        again = _Side(model, prompt.ids, once, intervention)
         reading = Meter("Reading the prompt again, with the exact prefill", len(prompt.ids) * model.stack.depth)
-        while not exact.finished:
-            yield reading.advance(exact.advance())
-        exact_seconds = exact.prefill_seconds
+        while not again.finished:
+            yield reading.advance(again.advance())
+        exact = again.prefill_seconds
 
     ids = prompt.ids + plain.ids
     roles: list[Role] = ["own" if position in prompt.own else "template" for position in range(1, len(prompt.ids))]
     roles += ["answer"] * len(plain.ids)
     bos = request.bos or ids[: len(model.tokenizer.bos)] == model.tokenizer.bos
     windows = Windows([Window(ids, 0)], "your prompt", bos=bos)
-    scored = yield from stage(
-        score_windows(context, windows, intervention, request.prefill, roles), "Scoring both sides", 0, 1
-    )
-    return Run(
-        request=request,
-        prompt_tokens=len(prompt.ids),
-        answers=answers(),
-        exact_prefill_seconds=exact_seconds,
-        score=scored,
-    )
+    score = yield from score_windows(context, windows, intervention, request.prefill, roles)
+    length = len(prompt.ids)
+    return Run(request=request, prompt_tokens=length, answers=answers(), exact_prefill_seconds=exact, score=score)
 
 
 def _encode(model: Model, request: Request) -> Prompt:

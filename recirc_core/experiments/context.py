@@ -9,11 +9,9 @@ from torch import Tensor
 
 from recirc_core.engine import ENGINE_VERSION, Intervention
 from recirc_core.jobs import Job, Result, Steps
-from recirc_core.models import hardware
-from recirc_core.models.model import Model
+from recirc_core.models import Model, hardware
 from recirc_core.settings import Prefill
-from recirc_core.storage import DiskCache
-from recirc_core.storage.schemas import Provenance
+from recirc_core.storage import DiskCache, Provenance
 
 
 @dataclass

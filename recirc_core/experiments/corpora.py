@@ -8,16 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, Dataset
+from recirc_core.data import DEFAULT_WINDOW, HELD_OUT_PASSAGES, Cutter, Dataset, TextUse, Windows
 from recirc_core.data.hub_datasets import PRESETS, from_hub
-from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, TextUse, Windows
 from recirc_core.engine import Intervention
-from recirc_core.experiments import formatting
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.evaluator import evaluate, plain_losses
+from recirc_core.experiments import PAPER, Context, Measured, Summary, evaluate, formatting, plain_losses
 from recirc_core.experiments.registry import PageEntry, PrefillMode, WindowSize, experiment
 from recirc_core.experiments.score import DEFAULT_SCORE_TOKENS
-from recirc_core.experiments.summaries import PAPER, Measured, Summary
 from recirc_core.jobs import Job, Meter, stage
 from recirc_core.jobs.distributed import gather_shards, shard, world_size
 from recirc_core.records import Record, count_of
@@ -28,12 +24,8 @@ KEY_NATS = 2
 SHORT_CONTEXTS_IN_A_WINDOW = 16
 _FEWEST_TOKENS_IN_A_DOCUMENT = 64
 _HUB_HELP = f"A Hub data set, NAME:CONFIGURATION:SPLIT:COLUMN, or one of {', '.join(PRESETS)}; repeatable."
-_PAGE = PageEntry(
-    "Perplexity over corpora",
-    "The paper's main table on 1,536 tokens: with and without BOS, and against a tuned temperature.",
-    "recirc corpora FILE...",
-    {"max_tokens": 1536, "window": 512},
-)
+_ABOUT = "The paper's main table on 1,536 tokens: with and without BOS, and against a tuned temperature."
+_PAGE = PageEntry("Perplexity over corpora", _ABOUT, "recirc corpora FILE...", {"max_tokens": 1536, "window": 512})
 
 
 class CorpusRow(Record):
@@ -58,18 +50,14 @@ def _summary(result: Corpora) -> Summary:
             "Tokens": f"{row.with_bos.tokens:,}",
             "With BOS": effect(row.with_bos),
             "Without BOS": effect(row.without_bos) if row.without_bos else "the model has none",
-            "LongPPL": f"{effect(key)}, {count_of(key.tokens, 'key token')}"
-            if (key := row.long_ppl)
-            else "no key token",
+            "LongPPL": f"{effect(on)}, {count_of(on.tokens, 'key token')}" if (on := row.long_ppl) else "no key token",
             "Temperature alone": formatting.percent(row.temperature.alone_percent) if row.temperature else "",
             "Left after it": effect(row.temperature.remaining) if row.temperature else "",
         }
         for row in rows
     )
-    longest, overlaps = (
-        max(row.text.window for row in rows),
-        (formatting.overlap(row.overlap, row.text.name) for row in rows),
-    )
+    longest = max(row.text.window for row in rows)
+    overlaps = (formatting.overlap(row.overlap, row.text.name) for row in rows)
     at_limit = any(row.temperature and row.temperature.at_limit for row in rows)
     return Summary(
         f"With BOS, recirculation helped beyond noise on {sum(row.with_bos.helps for row in rows)} of "

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from recirc_core.data.windows import Windows
+from recirc_core.data import Windows
 from recirc_core.engine import Intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments.context import Context
@@ -90,7 +90,7 @@ def measure(
         each, (temperatures, top) = outcome.intervention, (TEMPERATURES, LIKELIEST) if detailed else ((1.0,), 0)
         predicted = yield from model.stack.lm_head.predict(outcome.hidden, model.tensor(ids)[0, 1:], temperatures, top)
         check_finite(predicted.losses, each)
-        found = vars(predicted) | {"rounds": torch.tensor(outcome.rounds).int(), "strengths": outcome.strengths}
+        found = predicted._asdict() | {"rounds": torch.tensor(outcome.rounds).int(), "strengths": outcome.strengths}
         results[each] = {name: tensor.cpu().contiguous() for name, tensor in found.items() if tensor is not None}
         context.cache.put(keys[each], results[each])
         on_each(each, results[each])

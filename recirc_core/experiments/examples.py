@@ -4,10 +4,10 @@ import tomllib
 from dataclasses import dataclass
 from functools import cache
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES
+from recirc_core.data import HELD_OUT_PASSAGES
 from recirc_core.paths import bundled
 from recirc_core.settings import Recirculation
-from recirc_core.storage.schemas import Request
+from recirc_core.storage import Request
 
 
 @dataclass(frozen=True)

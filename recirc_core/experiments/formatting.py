@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from recirc_core.data.windows import TextUse
+from recirc_core.data import TextUse
 from recirc_core.records import count_of
 from recirc_core.stats import SHORTEST_TO_JUDGE, Change, Effect, TemperatureControl
 from recirc_core.storage.schemas import Answers, Evaluation, MixerCard, Provenance, Score, Timing
@@ -24,15 +24,12 @@ BFLOAT16_WARNING = (
 def percent(value: float) -> str:
     if round(value, 2) == 0:
         return "0.00%"
-    return (f"{value:+.2f}%" if abs(value) < 100 else f"{value:+,.0f}%" if value < 1e7 else f"{value:+.0e}%").replace(
-        "-", "−"
-    )
+    form = "+.2f" if abs(value) < 100 else "+,.0f" if value < 1e7 else "+.0e"
+    return f"{value:{form}}%".replace("-", "−")
 
 
 def interval(effect: Effect) -> str:
-    return (
-        "too short to judge" if effect.interval_percent is None else " to ".join(map(percent, effect.interval_percent))
-    )
+    return " to ".join(map(percent, effect.interval_percent or ())) or "too short to judge"
 
 
 def effect(measured: Effect) -> str:
@@ -51,9 +48,8 @@ def verdict(change: Change | None) -> str:
         comparison = f"{degree}{direction} surprised by this text, {percent(change.change_percent)}"
     finding = f"With recirculation the model was {comparison}"
     if change.interval_percent is None:
-        return (
-            f"{finding}, but {count_of(change.tokens, 'token')} is too short to judge (it takes {SHORTEST_TO_JUDGE})."
-        )
+        tokens = count_of(change.tokens, "token")
+        return f"{finding}, but {tokens} is too short to judge (it takes {SHORTEST_TO_JUDGE})."
     if round(size, 2) == 0:
         return f"{finding}."
     noise = "beyond noise for this text" if change.beyond_noise else "within noise for a text of this length"
@@ -87,9 +83,8 @@ def score(result: Score) -> str:
 def parting(answers: Answers) -> str:
     if answers.parting is None:
         return "The two answers are identical. That is common: a small change seldom alters the chosen word."
-    where = (
-        f"agree for {count_of(answers.parting, 'token')}, then part" if answers.parting else "part at the first token"
-    )
+    agreed = count_of(answers.parting, "token")
+    where = f"agree for {agreed}, then part" if answers.parting else "part at the first token"
     return f"The answers {where}. A different answer is not always a better one."
 
 

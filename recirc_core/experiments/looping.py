@@ -10,30 +10,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recirc_core.data.dataset import TUNING_PASSAGES, Dataset
-from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, Windows
+from recirc_core.data import DEFAULT_WINDOW, TUNING_PASSAGES, Cutter, Dataset, Windows
 from recirc_core.engine import plain_outputs, plain_pass
-from recirc_core.experiments import formatting
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.evaluator import plain_losses
+from recirc_core.experiments import PAPER, Context, LayerMap, Summary, formatting, plain_losses
 from recirc_core.experiments.registry import Bos, MaxTokens, PageEntry, PrefillMode, Stride, WindowSize, experiment
-from recirc_core.experiments.summaries import PAPER, LayerMap, Summary
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, measure_cells
 from recirc_core.jobs import Job, Meter, Steps, stage
 from recirc_core.jobs.distributed import gather_shards, shard
-from recirc_core.models.model import Model
-from recirc_core.models.multi_setting import every_pair
+from recirc_core.models import Model, every_pair
 from recirc_core.records import Record, count_of
 from recirc_core.settings import Recirculation, Strength
 from recirc_core.stats import paired_change
-from recirc_core.storage.schemas import Cell, Sweep
+from recirc_core.storage import Cell, Sweep
 
-_PAGE = PageEntry(
-    "Looping control",
-    "Would merely running the same layers twice do as well? Two coarse maps, on 256 tokens.",
-    "recirc looping FILE...",
-    {"max_tokens": 256},
-)
+_ABOUT = "Would merely running the same layers twice do as well? Two coarse maps, on 256 tokens."
+_PAGE = PageEntry("Looping control", _ABOUT, "recirc looping FILE...", {"max_tokens": 256})
 
 
 class Looping(Record):

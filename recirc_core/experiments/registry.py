@@ -21,6 +21,7 @@ from recirc_core.experiments.summaries import Summary
 from recirc_core.jobs import Job
 from recirc_core.records import Record
 from recirc_core.settings import Prefill
+from recirc_core.storage import csv_export
 
 Function = TypeVar("Function", bound=Callable[..., Job[Any]])
 
@@ -46,13 +47,19 @@ class Experiment:
     function: Callable[..., Job[Any]]
     summary: Callable[[Any], Summary]
     pages: Sequence[PageEntry] = ()
-    table: Callable[[Any], pd.DataFrame] | None = None  # for --csv
+    table: Callable[[Any], pd.DataFrame] | None = None  # for CSV, in place of the summary's tables
     to_json: Callable[[Any], object] = Record.model_dump
     imports: Sequence[str] = ()  # slow ones, which a server makes before the job takes its turn
 
     @property
     def options(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function).parameters.values())[1:]
+
+    def to_csv(self, result: Any) -> str:
+        if self.table:
+            return csv_export.to_csv(self.table(result))
+        tables = [table.assign(Table=caption) for caption, table in self.summary(result).tables.items()]
+        return csv_export.to_csv(pd.concat(tables or [pd.DataFrame()]))
 
     def import_modules(self) -> None:
         for module in self.imports:

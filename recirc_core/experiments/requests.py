@@ -8,20 +8,12 @@ import torch
 from torch import Tensor
 
 from recirc_core.engine import Intervention
-from recirc_core.experiments.context import Context
+from recirc_core.experiments import Context
 from recirc_core.experiments.evaluator import check_finite
 from recirc_core.jobs import Job, Meter, Steps, uncounted
 from recirc_core.jobs.distributed import gather_shards, shard
-from recirc_core.models.batching import (
-    GenerationRequest,
-    LoglikelihoodRequest,
-    PrefixCache,
-    common_prefix,
-    generation_batches,
-    loglikelihood_batches,
-    loglikelihoods,
-)
-from recirc_core.models.generation import Chosen
+from recirc_core.models import Chosen, batching
+from recirc_core.models.batching import GenerationRequest, LoglikelihoodRequest, PrefixCache, common_prefix
 from recirc_core.settings import Prefill
 
 Asked = TypeVar("Asked", LoglikelihoodRequest, GenerationRequest)
@@ -32,11 +24,10 @@ def run_loglikelihoods(
 ) -> Job[dict[LoglikelihoodRequest, tuple[float, bool]]]:
     def compute(prefixes: PrefixCache, batch: list[LoglikelihoodRequest]) -> Steps[Iterable[Tensor]]:
         context.model.check_length(max(len(request.row) for request in batch))
-        return check_finite((yield from loglikelihoods(prefixes, batch)), intervention)
+        return check_finite((yield from batching.loglikelihoods(prefixes, batch)), intervention)
 
-    found = yield from _run(
-        context, loglikelihood_batches(context.model.stack, requests), intervention, prefill, compute
-    )
+    batches = batching.loglikelihood_batches(context.model.stack, requests)
+    found = yield from _run(context, batches, intervention, prefill, compute)
     return {request: (chance, bool(greedy)) for request, (chance, greedy) in found.items()}
 
 
@@ -53,7 +44,7 @@ def run_generations(
             yield 0
         return [torch.tensor(ids, dtype=torch.int32) for ids in written]
 
-    return _run(context, generation_batches(context.model.stack, requests), intervention, prefill, compute)
+    return _run(context, batching.generation_batches(context.model.stack, requests), intervention, prefill, compute)
 
 
 def _run(
@@ -68,9 +59,8 @@ def _run(
     meter, prefixes = Meter("Answering", len(found), sum(map(bool, found.values()))), None
     for missing in filter(None, ([request for request in batch if not found[request]] for batch in own)):
         prefixes = prefixes or context.model.prefix_cache(intervention, prefill)
-        for request, result in zip(
-            missing, (yield from meter.track(uncounted(compute(prefixes, missing)))), strict=True
-        ):
+        results = yield from meter.track(uncounted(compute(prefixes, missing)))
+        for request, result in zip(missing, results, strict=True):
             found[request] = {"result": result.clone()}
             context.cache.put(key(request), found[request])
         yield meter.advance(len(missing))

@@ -5,14 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, Dataset
-from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, Windows
+from recirc_core.data import DEFAULT_WINDOW, HELD_OUT_PASSAGES, Cutter, Dataset, Windows
 from recirc_core.engine import Intervention
-from recirc_core.experiments import formatting
-from recirc_core.experiments.context import Context
+from recirc_core.experiments import Bos, Context, MaxTokens, PrefillMode, Summary, WindowSize, experiment, formatting
 from recirc_core.experiments.evaluator import Measurements, evaluate
-from recirc_core.experiments.registry import Bos, MaxTokens, PrefillMode, WindowSize, experiment
-from recirc_core.experiments.summaries import Summary
 from recirc_core.jobs import Job
 from recirc_core.settings import Prefill
 from recirc_core.storage import csv_export
@@ -47,11 +43,7 @@ def score(
 
 
 def score_windows(
-    context: Context,
-    windows: Windows,
-    intervention: Intervention,
-    prefill: Prefill = "auto",
-    roles: Sequence[Role] = (),
+    context: Context, windows: Windows, intervention: Intervention, prefill: Prefill, roles: Sequence[Role] = ()
 ) -> Job[Score]:
     """`roles` says whose each scored token is. Only the user's own count, and by default all are theirs."""
     paired, tokenizer = (yield from evaluate(context, windows, intervention, prefill)), context.model.tokenizer

@@ -1,27 +1,22 @@
 """Many settings on one text: the heatmap over layer pairs, and the curve over strengths."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 
-from recirc_core.data.dataset import TUNING_PASSAGES, Dataset
-from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, Windows
+from recirc_core.data import DEFAULT_WINDOW, TUNING_PASSAGES, Cutter, Dataset, Windows
 from recirc_core.engine import Intervention, as_intervention
-from recirc_core.experiments import formatting
-from recirc_core.experiments.context import Context
+from recirc_core.experiments import Context, Summary, formatting
 from recirc_core.experiments.evaluator import Measurements, measure, plain_losses
 from recirc_core.experiments.registry import Bos, MaxTokens, PrefillMode, Stride, WindowSize, experiment
-from recirc_core.experiments.summaries import Summary
 from recirc_core.jobs import Job, Meter
 from recirc_core.jobs.distributed import gather_shards, shard
+from recirc_core.models import batches, every_pair, work
 from recirc_core.models.batching import FEWEST_TO_BATCH
-from recirc_core.models.multi_setting import batches, every_pair, work
 from recirc_core.settings import Prefill, Recirculation, Strength
 from recirc_core.stats import Losses, paired_change
-from recirc_core.storage import csv_export
-from recirc_core.storage.schemas import Cell, Sweep
+from recirc_core.storage import Cell, Sweep, csv_export
 
 DEFAULT_SWEEP_TOKENS = 1024
 STRENGTHS = (0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3)
@@ -53,9 +48,8 @@ def sweep(
 ) -> Job[Sweep]:
     """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
     windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread)
-    return (
-        yield from measure_cells(context, windows, every_pair(context.model.stack.depth, strength, stride), prefill)
-    )
+    pairs = every_pair(context.model.stack.depth, strength, stride)
+    return (yield from measure_cells(context, windows, pairs, prefill))
 
 
 def strength_curve(
@@ -70,19 +64,14 @@ def every_strength(like: Recirculation) -> list[Recirculation]:
 
 
 def measure_cells(
-    context: Context,
-    windows: Windows,
-    settings: Sequence[Recirculation],
-    prefill: Prefill = "auto",
-    stop_early: bool = True,
+    context: Context, windows: Windows, settings: list[Recirculation], prefill: Prefill, stop_early: bool = True
 ) -> Job[Sweep]:
     """The settings share their beta and ramp."""
     # Decided once, so that no cell depends on its batch or on what the cache held.
     prefill = "exact" if len(settings) >= FEWEST_TO_BATCH else prefill
     depth, documents, cells = context.model.stack.depth, windows.token_documents(), dict[Recirculation, Cell]()
-    result = Sweep(
-        provenance=context.provenance(), text=windows.use, beta=settings[0].beta, ramp=settings[0].ramp, cells=[]
-    )
+    _, beta, ramp = settings[0].strength
+    result = Sweep(provenance=context.provenance(), text=windows.use, beta=beta, ramp=ramp, cells=[])
     own, plain = shard(settings), list[Losses]()
     meter = Meter("Reading the text with the plain model", len(documents) * work(depth, [None, *own]))
     for window in windows:

@@ -6,21 +6,18 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from recirc_core.data.dataset import Dataset
+from recirc_core.data import Dataset
 from recirc_core.engine import Intervention, Loop, as_intervention
 from recirc_core.errors import InputError
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.evaluator import evaluate
+from recirc_core.experiments import Context, evaluate
 from recirc_core.jobs import Job, stage
 from recirc_core.jobs.distributed import is_main_process
+from recirc_core.models import Model, new_network
 from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load_stock
-from recirc_core.models.mixer_networks import new_network
-from recirc_core.models.model import Model
 from recirc_core.settings import Recirculation
 from recirc_core.storage import DiskCache, TrainedMixer, load_mixer, save_mixer
 from recirc_core.storage.mixers import CARD, digest_of, weights_file
@@ -88,21 +85,16 @@ def train_mixer(
 
 
 def fine_tune(
-    context: Context,
-    setting: Recirculation,
-    config: TrainConfig,
-    data: PreparedData,
-    memory: MemoryOptions,
-    folder: Path,
+    context: Context, fixed: Recirculation, config: TrainConfig, data: PreparedData, memory: MemoryOptions, folder: Path
 ) -> Job[tuple[LossCurve, tuple[Evaluation, ...]]]:
     """Train every weight of a copy of the model, under a fixed setting. Only the figures are kept."""
-    checkpoint, intervention = context.model.checkpoint, context.model.prepare(as_intervention(setting))
+    checkpoint, intervention = context.model.checkpoint, context.model.prepare(as_intervention(fixed))
     stack = build_stack(stock := load_stock(checkpoint, context.model.stack.device, torch.float32))
     # The head itself and not slices of it, so that weights that are tied to the embedding stay so.
     stack = replace(stack, lm_head=replace(stack.lm_head, projections=[stock.get_output_embeddings()]))
     weights = nn.ModuleList([stack.embed, *stack.blocks, stack.lm_head.norm, *stack.lm_head.projections])
     trainer = Trainer(weights.requires_grad_(), config)
-    checkpoints = TrainingCheckpoints(folder, trainer, setting, checkpoint, data.describe())
+    checkpoints = TrainingCheckpoints(folder, trainer, fixed, checkpoint, data.describe())
     checkpoints.restore()
     yield from checkpoints.saving(trainer.train(stack, intervention, data.windows, memory))
     weights.requires_grad_(False)
@@ -121,7 +113,7 @@ def evaluate_held_out(
     for done, windows in enumerate(data.evaluation_sets):
         scoring = evaluate(context, windows, intervention, tuned=tuned)
         paired = yield from stage(scoring, "Judging on held-out text", done / count, (done + 1) / count)
-        positions = np.concatenate([np.arange(window.given, len(window.ids)) for window in windows])
+        positions = windows.token_positions()
         stretches = tuple(
             Stretch(**dict(paired.where(inside).change()), first=positions[inside].min(), last=positions[inside].max())
             for first, beyond in pairwise(_POSITION_BORDERS)

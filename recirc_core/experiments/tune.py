@@ -3,22 +3,16 @@
 from dataclasses import replace
 from typing import Annotated
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES, Dataset
-from recirc_core.data.splits import split_in_half
-from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, TextUse
+from recirc_core.data import DEFAULT_WINDOW, HELD_OUT_PASSAGES, TUNING_PASSAGES, Cutter, Dataset, TextUse, split_in_half
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
-from recirc_core.experiments import formatting
+from recirc_core.experiments import Context, Summary, evaluate, formatting
 from recirc_core.experiments.compare import run_request
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.evaluator import evaluate
 from recirc_core.experiments.examples import opening_request
 from recirc_core.experiments.registry import Bos, PrefillMode, Stride, WindowSize, experiment
-from recirc_core.experiments.summaries import Summary
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS, every_strength, measure_cells
 from recirc_core.jobs import Job, stage
-from recirc_core.models.multi_setting import every_pair
-from recirc_core.models.throughput import Throughput
+from recirc_core.models import Throughput, every_pair
 from recirc_core.records import Record, count_of
 from recirc_core.settings import Recirculation, Strength
 from recirc_core.stats import SHORTEST_TO_JUDGE, Change, TemperatureControl
@@ -86,9 +80,8 @@ def tune(
         if (count := len(windows.token_documents())) < SHORTEST_TO_JUDGE:
             cause = f"The {name} text gives {count} tokens"
             if windows.use.share < 1:
-                cause = (
-                    f"A budget of {max_tokens} tokens is too small (--max-tokens): it scores {count} of the {name} text"
-                )
+                scored = f"it scores {count} of the {name} text"
+                cause = f"A budget of {max_tokens} tokens is too small (--max-tokens): {scored}"
             raise InputError(f"{cause}, and judging a winner takes {SHORTEST_TO_JUDGE}.")
 
     pairs = every_pair(context.model.stack.depth, strength, stride)
@@ -98,10 +91,8 @@ def tune(
     strengths = every_strength(shortlist.setting_of(shortlist.best_first[0]))
     curve = yield from stage(measure_cells(context, more, strengths, prefill), "3 of 4: the strength", 0.85, 0.92)
     winner = curve.setting_of(curve.best_first[0])
-    judged = yield from stage(
-        evaluate(context, unseen, as_intervention(winner), prefill), "4 of 4: held-out text", 0.92, 1
-    )
-    change = judged.change()
+    judging = evaluate(context, unseen, as_intervention(winner), prefill)
+    change = (judged := (yield from stage(judging, "4 of 4: held-out text", 0.92, 1))).change()
     result = Tuning(
         helps=change.helps,
         heatmap=heatmap,

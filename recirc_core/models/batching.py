@@ -11,6 +11,7 @@ from recirc_core.jobs import Steps
 
 Ids = tuple[int, ...]
 Batched = TypeVar("Batched")
+Batches = Iterator[list[Batched]]
 # From about this many rows, one exact pass for all of them is quicker than rounds.
 FEWEST_TO_BATCH = 6
 # Tokens that a batch may hold in its cache, prefix and padding included.
@@ -61,9 +62,7 @@ class PrefixCache:
         return (yield from prefill(stack, tokens, self.intervention, schedule, wanted, cache)), cache
 
 
-def loglikelihood_batches(
-    stack: Stack, requests: Iterable[LoglikelihoodRequest]
-) -> Iterator[list[LoglikelihoodRequest]]:
+def loglikelihood_batches(stack: Stack, requests: Iterable[LoglikelihoodRequest]) -> Batches[LoglikelihoodRequest]:
     """Neighbours in sorted order share the most. A batch grows while that costs less than running them apart."""
 
     def cost(batch: Sequence[LoglikelihoodRequest]) -> int:
@@ -78,7 +77,7 @@ def loglikelihood_batches(
     return _grouped(sorted(set(requests), key=lambda request: (request.row, request)), takes)
 
 
-def generation_batches(stack: Stack, requests: Iterable[GenerationRequest]) -> Iterator[list[GenerationRequest]]:
+def generation_batches(stack: Stack, requests: Iterable[GenerationRequest]) -> Batches[GenerationRequest]:
     """By length, since whatever a prompt has beyond its batch's shortest goes in a token at a time."""
 
     def takes(batch: list[GenerationRequest], request: GenerationRequest) -> bool:
@@ -126,7 +125,7 @@ def _batch_tokens(stack: Stack) -> int:
     return CPU_BATCH_TOKENS if stack.device.type == "cpu" else ACCELERATOR_BATCH_TOKENS
 
 
-def _grouped(items: list[Batched], takes: Callable[[list[Batched], Batched], bool]) -> Iterator[list[Batched]]:
+def _grouped(items: list[Batched], takes: Callable[[list[Batched], Batched], bool]) -> Batches[Batched]:
     batch = items[:1]
     for item in items[1:]:
         if takes(batch, item):

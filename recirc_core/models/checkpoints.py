@@ -102,14 +102,10 @@ def _file(name: str, file: str) -> Path | None:
 
 def _fingerprint(folder: Path) -> str:
     """Small files count by their content, so that saving one unchanged changes nothing."""
-    listing = [
-        (
-            path.name,
-            path.stat().st_size,
-            path.stat().st_mtime_ns if path.match(WEIGHT_FILES) else crc32(path.read_bytes()),
-        )
-        for path in sorted(path for pattern in FILE_PATTERNS for path in folder.glob(pattern))
-    ]
+    listing = []
+    for path in sorted(path for pattern in FILE_PATTERNS for path in folder.glob(pattern)):
+        mark = path.stat().st_mtime_ns if path.match(WEIGHT_FILES) else crc32(path.read_bytes())
+        listing.append((path.name, path.stat().st_size, mark))
     return f"folder-{_short_hash(repr(listing))}"
 
 

@@ -5,13 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from transformers import (
-    CONFIG_MAPPING,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedConfig
 
 from recirc_core.engine import Stack
 from recirc_core.engine.attention import ATTENTION_NAME
@@ -72,32 +66,27 @@ def auto_class(config: PreTrainedConfig) -> Any:
     return AutoModelForCausalLM if config.model_type in FAMILIES else AutoModelForImageTextToText
 
 
-def build_stack(model: PreTrainedModel) -> Stack:
+def build_stack(model: Any) -> Stack:
     """Take over a model's text decoder. From here on its blocks run only through the engine."""
     model.eval().requires_grad_(False)
-    decoder: Any = model.get_decoder()
+    decoder = model.get_decoder()
     config = decoder.config
     config._attn_implementation = ATTENTION_NAME
     family = FAMILIES[config.model_type]
 
     window = getattr(config, "sliding_window", None) if family.slides else None
     kind_names = getattr(config, "layer_types", None) or ["sliding_attention"] * len(decoder.layers)
-    kinds = {
-        name: BlockKind(
-            window=window if name == "sliding_attention" else None,
-            rotary=partial(decoder.rotary_emb, layer_type=name) if family.rotary_per_kind else decoder.rotary_emb,
-        )
-        for name in set(kind_names)
-    }
-    head: Any = model.get_output_embeddings()
-    heads = config.num_attention_heads
+    kinds = {}
+    for name in set(kind_names):
+        rotary = partial(decoder.rotary_emb, layer_type=name) if family.rotary_per_kind else decoder.rotary_emb
+        kinds[name] = BlockKind(window if name == "sliding_attention" else None, rotary)
+    head, heads = model.get_output_embeddings(), config.num_attention_heads
+    softcap = getattr(config, "final_logit_softcapping", None)
     return Stack(
         embed=decoder.get_input_embeddings(),
         blocks=list(decoder.layers),
         kinds=[kinds[name] for name in kind_names],
-        lm_head=LMHead(
-            getattr(decoder, family.final_norm), _slices(head), getattr(config, "final_logit_softcapping", None)
-        ),
+        lm_head=LMHead(getattr(decoder, family.final_norm), _slices(head), softcap),
         queries_per_key=heads // (getattr(config, "num_key_value_heads", None) or heads),
         device=head.weight.device,
         dtype=head.weight.dtype,

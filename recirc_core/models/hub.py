@@ -3,14 +3,8 @@
 from functools import cache
 from pathlib import Path
 
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HfHubHTTPError,
-    HFValidationError,
-    RemoteEntryNotFoundError,
-    RepositoryNotFoundError,
-)
+from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
+from huggingface_hub.errors import HfHubHTTPError
 
 from recirc_core.errors import ModelUnavailable
 
@@ -32,7 +26,7 @@ def download_file(name: str, file: str) -> Path | None:
     commit = commit_of(name)
     try:
         return Path(hf_hub_download(name, file, revision=commit, etag_timeout=PROBE_SECONDS))
-    except RemoteEntryNotFoundError:
+    except errors.RemoteEntryNotFoundError:
         return None
     except Exception as error:
         raise _failure(name, error) from error
@@ -60,11 +54,11 @@ def cause_of(error: BaseException, file: str) -> str:
                 "it is gated, and your fine-grained token may not read gated models. At huggingface.co/settings/tokens "
                 "tick its box “Read access to contents of all public gated repos you can access”, or use a Read token"
             )
-        case GatedRepoError():
+        case errors.GatedRepoError():
             return "it is gated: accept its licence on huggingface.co and set HF_TOKEN to a token of that account"
-        case RepositoryNotFoundError() | HFValidationError():
+        case errors.RepositoryNotFoundError() | errors.HFValidationError():
             return "there is no such folder, and no such repository on Hugging Face (a private one needs HF_TOKEN)"
-        case RemoteEntryNotFoundError():
+        case errors.RemoteEntryNotFoundError():
             return f"Hugging Face has no {file} for it"
         case HfHubHTTPError(response=response, server_message=said):
             advice = ". Set HF_TOKEN to a valid token, or unset it" * (response.status_code == 401)

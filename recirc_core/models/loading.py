@@ -63,19 +63,12 @@ def load_stock(
     placement: dict[str, object] = {"device_map": None if hardware.on_zero_gpu() else {"": device}}
     if rooms:
         placement = {"device_map": "balanced", "max_memory": rooms}
+    folder, options = checkpoint.folder, {"trust_remote_code": False, "use_safetensors": True, "dtype": dtype}
     try:
-        model, report = auto_class(read_config(str(checkpoint.folder))).from_pretrained(
-            checkpoint.folder,
-            dtype=dtype,
-            **placement,
-            trust_remote_code=False,
-            use_safetensors=True,
-            output_loading_info=True,
-        )
+        kind = auto_class(read_config(str(folder)))
+        model, report = kind.from_pretrained(folder, output_loading_info=True, **options, **placement)
     except (OSError, RuntimeError, SafetensorError) as error:
-        raise InputError(
-            f"The weights of {checkpoint.name} could not be loaded from {checkpoint.folder}: {error}"
-        ) from error
+        raise InputError(f"The weights of {checkpoint.name} could not be loaded from {folder}: {error}") from error
     # transformers would fill the gaps with random numbers.
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"The checkpoint {checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}.")

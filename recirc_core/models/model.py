@@ -33,9 +33,7 @@ class Model:
         self.max_length: int = self.config.max_position_embeddings
         self.graphs = GraphPool.for_stack(stack)
         self._on_device: WeakKeyDictionary[Mixer, Mixer] = WeakKeyDictionary()
-        self._declared_stops = [
-            getattr(each, "eos_token_id", None) for each in (generation_config, config, self.config)
-        ]
+        self._configs = generation_config, config, self.config
 
     @torch.no_grad()
     def token_losses(self, ids: Sequence[int], setting: Setting | None, prefill: Prefill = "auto") -> Tensor:
@@ -57,17 +55,12 @@ class Model:
         prefill: Prefill = "auto",
     ) -> list[int]:
         """The new ids, without a stop token. One seed draws the same random numbers under every setting."""
-        request = GenerationRequest(
-            tuple(self.tensor(ids)[0].tolist()),
-            whole_number("answer length", max_new_tokens, 0),
-            real_number("temperature", temperature, 0),
-            whole_number("seed", seed, 0, MAX_SEED),
-        )
-        events = self.stream(
-            [request], self.prefix_cache(None if setting is None else as_intervention(setting), prefill)
-        )
+        prompt, length = tuple(self.tensor(ids)[0].tolist()), whole_number("answer length", max_new_tokens, 0)
+        sampling = real_number("temperature", temperature, 0), whole_number("seed", seed, 0, MAX_SEED)
+        intervention = None if setting is None else as_intervention(setting)
+        events = self.stream([GenerationRequest(prompt, length, *sampling)], self.prefix_cache(intervention, prefill))
         new = [event.token for event in events if isinstance(event, Chosen) and event.token not in self.stop_ids]
-        _warn_of_length(setting, len(request.prompt) + len(new))
+        _warn_of_length(setting, len(prompt) + len(new))
         return new
 
     def stream(self, requests: Sequence[GenerationRequest], prefixes: PrefixCache, shared: int = 0) -> Events:
@@ -88,7 +81,8 @@ class Model:
 
     @cached_property
     def stop_ids(self) -> frozenset[int]:
-        declared = [[stop] if isinstance(stop, int) else stop or [] for stop in self._declared_stops]
+        stops = (getattr(config, "eos_token_id", None) for config in self._configs)
+        declared = [[stop] if isinstance(stop, int) else stop or [] for stop in stops]
         from_tokenizer = self.tokenizer.stop_ids() if Tokenizer.present_in(self.checkpoint) else set()
         return frozenset(from_tokenizer.union(*declared))
 

@@ -29,10 +29,6 @@ def spread(stock: nn.Module, stack: Stack) -> Stack:
     if {"cpu", "disk"} & set(getattr(stock, "hf_device_map", {}).values()):
         raise InputError("The model doesn't fit the GPUs' free memory. Choose a smaller one, or bfloat16.")
     remove_hook_from_submodules(stock)
-    return replace(
-        stack,
-        embed=OnOwnDevice(stack.embed, stack.device),
-        blocks=[OnOwnDevice(block, stack.device) for block in stack.blocks],
-        lm_head=replace(stack.lm_head, norm=OnOwnDevice(stack.lm_head.norm, stack.device)),
-        spread=True,
-    )
+    parts = stack.embed, stack.lm_head.norm, *stack.blocks
+    embed, norm, *blocks = (OnOwnDevice(part, stack.device) for part in parts)
+    return replace(stack, embed=embed, blocks=blocks, lm_head=replace(stack.lm_head, norm=norm), spread=True)

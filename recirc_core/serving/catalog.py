@@ -11,9 +11,8 @@ from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.models.checkpoints import Checkpoint, fetch, has_chat_template, on_disk, read_config
 from recirc_core.paths import bundled, home
 from recirc_core.serving.config import server_config
-from recirc_core.storage import TrainedMixer, load_mixer, preset_for
+from recirc_core.storage import Provenance, TrainedMixer, load_mixer, preset_for
 from recirc_core.storage.mixers import CARD
-from recirc_core.storage.schemas import Provenance
 
 FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_MODELS = ("google/gemma-3-1b-pt", "google/gemma-3-1b-it", FALLBACK, "HuggingFaceTB/SmolLM2-360M-Instruct")

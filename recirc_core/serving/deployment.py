@@ -28,10 +28,9 @@ class Space:
         for name in (self.name, *self.named_models):
             try:
                 validate_repo_id(name)
+                name_is_valid = "/" in name and not Path(name).is_dir()
             except ValueError:
                 name_is_valid = False
-            else:
-                name_is_valid = "/" in name and not Path(name).is_dir()
             if not name_is_valid:
                 raise InputError(f"{name!r} is not a Hugging Face name, OWNER/NAME. A Space can't use a local folder.")
         if self.hardware and self.hardware not in (known := [each.value for each in SpaceHardware]):
@@ -86,9 +85,8 @@ def _check_models(hub: HfApi, models: Sequence[str], store_token: bool) -> Itera
         try:
             hub.auth_check(model)
         except GatedRepoError:
-            raise InputError(
-                f"Your token can't read {model}. Accept its licence on huggingface.co, or choose others with --model."
-            ) from None
+            advice = "Accept its licence on huggingface.co, or choose others with --model."
+            raise InputError(f"Your token can't read {model}. {advice}") from None
         except RepositoryNotFoundError:
             raise InputError(f"There is no model {model} that your token can read.") from None
         about = hub.model_info(model)

@@ -13,7 +13,7 @@ from recirc_core.engine.mixing import STRONGEST_PARALLEL
 from recirc_core.experiments.compare import MAX_PROMPT_TOKENS
 from recirc_core.models.hardware import GIB, zero_gpu_size
 from recirc_core.serving.config import server_config
-from recirc_core.storage.schemas import Request
+from recirc_core.storage import Request
 
 ANONYMOUS_QUOTA_SECONDS = 120
 QUOTA_FACTORS = {"large": 1.5, "xlarge": 2}

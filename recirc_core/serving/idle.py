@@ -15,9 +15,8 @@ from recirc_core.jobs import Job, Progress, relay
 from recirc_core.serving.catalog import Catalog, ModelInfo
 from recirc_core.serving.model_pool import ModelPool, NoRoom, Slot
 from recirc_core.serving.scheduler import TURN_SECONDS, Scheduler
-from recirc_core.storage import DiskCache, save_preset
+from recirc_core.storage import DiskCache, Preset, save_preset
 from recirc_core.storage.presets import PREPARED
-from recirc_core.storage.schemas import Preset
 
 IDLE_AFTER_SECONDS, QUICK_MAP_TOKENS = 2, 256
 _log = logging.getLogger(__name__)

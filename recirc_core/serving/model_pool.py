@@ -19,15 +19,12 @@ from transformers import PreTrainedConfig
 from recirc_core.errors import Busy, InputError
 from recirc_core.experiments import Context, JobSpec
 from recirc_core.jobs import Job, Progress, Result, finish, relay
-from recirc_core.models import hardware
-from recirc_core.models.checkpoints import fetch, read_config
+from recirc_core.models import Model, fetch, hardware, read_config
 from recirc_core.models.loading import choose_precision, loading
-from recirc_core.models.model import Model
 from recirc_core.models.throughput import Throughput, warm_up
 from recirc_core.serving.config import server_config
 from recirc_core.serving.scheduler import TURN_SECONDS, Scheduler
-from recirc_core.storage import DiskCache
-from recirc_core.storage.schemas import Provenance
+from recirc_core.storage import DiskCache, Provenance
 
 DEFAULT_BUDGET_SHARE = 0.7
 OVERHEAD = 1.15  # for the tokenizer and the kernels' own buffers

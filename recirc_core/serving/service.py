@@ -19,8 +19,7 @@ from recirc_core.serving.model_pool import ModelPool, NoRoom
 from recirc_core.serving.scheduler import TURN_SECONDS, Priority, Scheduler, explaining_memory
 from recirc_core.serving.zero_gpu import ZeroGpu
 from recirc_core.settings import check_layers
-from recirc_core.storage import DiskCache
-from recirc_core.storage.schemas import Request, Run
+from recirc_core.storage import DiskCache, Request, Run
 
 QUICK_PROMPT_CHARACTERS, QUICK_ANSWER_TOKENS = 4000, 256
 PAUSE_SECONDS = 30  # so that a visitor who is trying prompts doesn't wait for their model to load each time
@@ -103,9 +102,8 @@ class Service:
         if slot.model is None:
             return ModelState("loading", slot.loading_label())
         filling = self.has_more_to_show(name) and self.catalog.info(name).lacks_heatmap
-        return ModelState(
-            "ready", f"Running on {slot.where}." + " Its map fills in while the server is idle." * filling
-        )
+        note = " Its map fills in while the server is idle." if filling else ""
+        return ModelState("ready", f"Running on {slot.where}.{note}")
 
     def has_more_to_show(self, name: str) -> bool:
         """Whether this model is still loading, or its first screen is still being prepared."""

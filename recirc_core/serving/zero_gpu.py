@@ -17,15 +17,14 @@ from recirc_core.errors import InputError, Paused
 from recirc_core.experiments import Context, JobSpec
 from recirc_core.experiments.registry import all_experiments
 from recirc_core.jobs import Job, Progress, Result, finish, relay
+from recirc_core.models import Model
 from recirc_core.models.hardware import zero_gpu_size
-from recirc_core.models.model import Model
 from recirc_core.models.throughput import exercise
 from recirc_core.serving import gpu_time
 from recirc_core.serving.gpu_time import Need, Refusal
 from recirc_core.serving.model_pool import ModelPool
 from recirc_core.serving.scheduler import TURN_SECONDS, Priority, Scheduler, explaining_memory
-from recirc_core.storage import DiskCache, MemoryCache
-from recirc_core.storage.schemas import LossCurve
+from recirc_core.storage import DiskCache, LossCurve, MemoryCache
 
 
 @dataclass(frozen=True)
@@ -147,11 +146,8 @@ class ZeroGpu:
         return report, seen
 
     def _in_worker(self, call: _Call) -> Generator[_Report, None, None]:
-        model, cache, started = (
-            self._pool.slots[call.model].check_loaded(),
-            MemoryCache(call.known),
-            time.monotonic(),
-        )
+        model, started = self._pool.slots[call.model].check_loaded(), time.monotonic()
+        cache = MemoryCache(call.known)
         # Capturing a graph would cost a visitor more than it saves in one answer.
         model.graphs.capture = None
         if call.pause_after is None and call.model not in self._warm:

@@ -30,11 +30,9 @@ def temperature_control(
     if plain.shape[1] < SHORTEST_TO_JUDGE:
         return None
     temperature, tuned_plain = _tuned(plain)
-    return TemperatureControl(
-        temperature=temperature,
-        alone_percent=paired_change(plain[0], tuned_plain).change_percent,
-        remaining=paired_change(tuned_plain, _tuned(recirculated)[1], documents),
-    )
+    alone = paired_change(plain[0], tuned_plain).change_percent
+    remaining = paired_change(tuned_plain, _tuned(recirculated)[1], documents)
+    return TemperatureControl(temperature=temperature, alone_percent=alone, remaining=remaining)
 
 
 def _tuned(losses: Losses) -> tuple[float, Losses]:

@@ -55,17 +55,11 @@ def to_csv(table: pd.DataFrame) -> str:
 
 
 def _setting(setting: Recirculation | MixerCard) -> dict[str, object]:
-    trained_on = setting.data.name if isinstance(setting, MixerCard) else None
-    return {field.name: getattr(setting, field.name, None) for field in fields(Recirculation)} | {
-        "trained_on": trained_on
-    }
+    numbers = {field.name: getattr(setting, field.name, None) for field in fields(Recirculation)}
+    return numbers | {"trained_on": setting.data.name if isinstance(setting, MixerCard) else None}
 
 
 def _effect(effect: Effect | None) -> dict[str, object]:
     low, high = (effect and effect.interval_percent) or (None, None)
-    return {
-        "tokens": effect.tokens if effect else 0,
-        "change_percent": effect and effect.change_percent,
-        "interval_low": low,
-        "interval_high": high,
-    }
+    tokens, change = (effect.tokens, effect.change_percent) if effect else (0, None)
+    return {"tokens": tokens, "change_percent": change, "interval_low": low, "interval_high": high}

@@ -16,8 +16,8 @@ from torch import nn
 from recirc_core.data.overlap import SKETCH_SIZE
 from recirc_core.engine import Intervention, Loop, Mixer
 from recirc_core.errors import InputError
+from recirc_core.models import new_network
 from recirc_core.models.hub import cause_of
-from recirc_core.models.mixer_networks import new_network
 from recirc_core.storage.files import parse_record, read_bytes, write_atomically
 from recirc_core.storage.schemas import LossCurve, MixerCard
 
@@ -35,10 +35,8 @@ class TrainedMixer(MixerCard):
     seen: frozenset[int] = Field(exclude=True, repr=False)  # a sketch of the training text, to tell overlap by
 
     def intervention(self) -> Intervention:
-        loops = (Loop(self.source, self.destination),)
-        return Intervention(
-            loops, self.network, self.digest, setting=self, base_digest=self.base_digest, seen=self.seen
-        )
+        loops, base = (Loop(self.source, self.destination),), self.base_digest
+        return Intervention(loops, self.network, self.digest, setting=self, base_digest=base, seen=self.seen)
 
 
 def weights_file(network: nn.Module, curve: LossCurve, seen: frozenset[int]) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from recirc_core.engine import ENGINE_VERSION
 from recirc_core.errors import InputError
-from recirc_core.models.checkpoints import fetch
+from recirc_core.models import fetch
 from recirc_core.paths import bundled, home
 from recirc_core.settings import PAPER_ALPHA, Recirculation
 from recirc_core.storage.files import read_record, write_atomically
@@ -22,12 +22,10 @@ def preset_for(model: str, layers: int, running: Provenance | None = None) -> Pr
     folders = (home() / SAVED, shipped / SAVED, shipped, home() / PREPARED, shipped / PREPARED)
     found = [preset for folder in folders if (preset := _read(folder / file_name(model), model, running))]
     settings = [named for preset in found for named in preset.settings if named.setting.source < layers]
-    return Preset(
-        model=model,
-        settings=sorted(settings, key=lambda named: not named.recommended) or [_untuned(layers)],
-        heatmap=next((preset.heatmap for preset in found if preset.heatmap), None),
-        example=next((preset.example for preset in found if preset.example), None),
-    )
+    settings.sort(key=lambda named: not named.recommended)
+    heatmap = next((preset.heatmap for preset in found if preset.heatmap), None)
+    example = next((preset.example for preset in found if preset.example), None)
+    return Preset(model=model, settings=settings or [_untuned(layers)], heatmap=heatmap, example=example)
 
 
 def save_preset(preset: Preset, folder: str = SAVED) -> Path:
@@ -66,6 +64,5 @@ def _untuned(layers: int) -> NamedSetting:
     destination = layers * 4 // 9
     setting = Recirculation(max(layers * 7 // 9, destination + 1), destination, PAPER_ALPHA)
     origin = "Nobody has measured this setting on this model: it may do harm."
-    return NamedSetting(
-        label="Untuned starting point", setting=setting, origin=origin, published=False, recommended=False
-    )
+    label = "Untuned starting point"
+    return NamedSetting(label=label, setting=setting, origin=origin, published=False, recommended=False)

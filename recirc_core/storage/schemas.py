@@ -5,11 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, Tag, field_validator
 
-from recirc_core.data.reader import clean
-from recirc_core.data.windows import TextUse
+from recirc_core.data import TextUse, clean
 from recirc_core.engine import Intervention
 from recirc_core.errors import InputError
-from recirc_core.models.mixer_networks import Variant
+from recirc_core.models import Variant
 from recirc_core.records import Record
 from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, Prefill, Recirculation
 from recirc_core.stats import Change, Effect, TemperatureControl
@@ -185,10 +184,8 @@ class Request(Record):
     def _within_limits(cls, prompt: str) -> str:
         if not prompt.strip():
             raise ValueError("The prompt is empty. Type something first.")
-        if (length := len(prompt)) > MAX_PROMPT_CHARACTERS:
-            raise ValueError(
-                f"The prompt is too long: {length:,} characters, and the limit is {MAX_PROMPT_CHARACTERS:,}."
-            )
+        if len(prompt) > (limit := MAX_PROMPT_CHARACTERS):
+            raise ValueError(f"The prompt is too long: {len(prompt):,} characters, and the limit is {limit:,}.")
         return clean(prompt)
 
 

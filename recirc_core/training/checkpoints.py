@@ -14,7 +14,7 @@ from torch import Tensor
 from recirc_core.errors import InputError
 from recirc_core.jobs import Job
 from recirc_core.jobs.distributed import is_main_process
-from recirc_core.models.checkpoints import Checkpoint
+from recirc_core.models import Checkpoint
 from recirc_core.storage import write_atomically
 from recirc_core.storage.schemas import LossCurve, TrainingData
 from recirc_core.training.trainer import Trainer

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from recirc_core.errors import InputError
-from recirc_core.models.mixer_networks import PAPER_START, Variant
-from recirc_core.models.throughput import Throughput
+from recirc_core.models import PAPER_START, Throughput, Variant
 from recirc_core.records import validated
 from recirc_core.storage.schemas import TrainConfig
 

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from recirc_core.data.dataset import Dataset
+from recirc_core.data import Cutter, Dataset, Window, Windows
 from recirc_core.data.overlap import sketch
-from recirc_core.data.windows import Cutter, Window, Windows
 from recirc_core.jobs import Job, Progress
-from recirc_core.models.model import Model
+from recirc_core.models import Model
 from recirc_core.settings import whole_number
 from recirc_core.storage.schemas import TrainConfig, TrainingData
 

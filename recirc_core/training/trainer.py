@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
-from recirc_core.data.windows import Window
+from recirc_core.data import Window
 from recirc_core.engine import Intervention, Stack
 from recirc_core.errors import InputError
 from recirc_core.jobs import Job, Progress, Steps, relay

@@ -12,16 +12,12 @@ from recirc_core.serving.catalog import ModelInfo
 from recirc_core.serving.config import server_config
 from recirc_core.serving.service import Service
 from recirc_core.settings import check_layers
-from recirc_core.storage import read_record
+from recirc_core.storage import MixerCard, Run, read_record
 from recirc_core.storage.links import from_link
-from recirc_core.storage.schemas import MixerCard, Run
-from recirc_core.ui.components import views
+from recirc_core.ui.components import INSTANT, Jobs, Session, Values, html, views
 from recirc_core.ui.components.controls import OWN_SETTING, Controls, preset_choices
-from recirc_core.ui.components.jobs import Jobs
 from recirc_core.ui.components.map_panel import MARK_PAIR
 from recirc_core.ui.components.own_text import OWN_TEXT, OwnText
-from recirc_core.ui.components.session import Session
-from recirc_core.ui.components.widgets import INSTANT, Values, html
 from recirc_core.ui.server.api import add_endpoints
 from recirc_core.ui.tabs.compare import CompareTab
 from recirc_core.ui.tabs.experiments import ExperimentsTab
@@ -30,15 +26,13 @@ from recirc_core.ui.tabs.score import ScoreTab
 from recirc_core.ui.tabs.search import SearchTab
 from recirc_core.ui.tabs.train import TrainTab
 
-DAY = 24 * 3600
+TITLE, HOUR, DAY = "Recirculation Explorer", 3600, 24 * 3600
 
 
 class Page:
     def __init__(self, service: Service) -> None:
         self.service, info = service, service.catalog.default
-        with gr.Blocks(
-            title="Recirculation Explorer", analytics_enabled=False, fill_width=True, delete_cache=(3600, DAY)
-        ) as self.blocks:
+        with gr.Blocks(title=TITLE, analytics_enabled=False, fill_width=True, delete_cache=(HOUR, DAY)) as self.blocks:
             self.session = gr.State(Session(info.name))
             self._lay_out(info)
             self._wire()
@@ -84,9 +78,8 @@ class Page:
         followed = {self.session, *watched}
 
         link = gr.Textbox(visible=False)
-        opened = self.blocks.load(
-            self.open, [self.session, link], everything, js="() => [null, location.search + location.hash]", **INSTANT
-        )
+        read_address = "() => [null, location.search + location.hash]"
+        opened = self.blocks.load(self.open, [self.session, link], everything, js=read_address, **INSTANT)
         opened.then(None, compare.map.marking, js=MARK_PAIR)
         opened.then(self.follow_setting, followed, of_setting, **INSTANT)
         gr.on([control.change for control in watched], self.follow_setting, followed, of_setting, **INSTANT)
@@ -95,9 +88,7 @@ class Page:
         # A comparison may have loaded a model that had failed, or had been unloaded.
         compare.result.timing.change(self._model_state, self.session, [self.masthead, self.timer], **INSTANT)
         controls.model.input(self.choose_model, {self.session, controls.model, controls.prompt}, everything, **INSTANT)
-        controls.preset.input(
-            self.choose_preset, [controls.model, controls.preset], controls.showing_outputs, **INSTANT
-        )
+        controls.preset.input(self.use_preset, [controls.model, controls.preset], controls.showing_outputs, **INSTANT)
         compare.result.open.upload(self.open_run, [self.session, compare.result.open], everything, **INSTANT)
 
     def open(self, session: Session, address: str) -> Values:
@@ -133,7 +124,7 @@ class Page:
                 updates[controls.prompt] = example.prompt(info.chats)
         return updates
 
-    def choose_preset(self, model: str, index: int) -> object:
+    def use_preset(self, model: str, index: int) -> object:
         settings = self.service.catalog.info(model).settings
         return self.controls.showing_setting(settings[index].setting) if 0 <= index < len(settings) else gr.skip()
 
@@ -163,43 +154,29 @@ class Page:
             return dict.fromkeys([compare.origin, *self.reminders], views.problem(str(error)))
         index = next((index for index, named in enumerate(info.settings) if named.setting == setting), OWN_SETTING)
         origin = views.render("page.origin", None if index == OWN_SETTING else info.settings[index])
-        return (
-            self._estimates(values)
-            | dict.fromkeys(self.reminders, views.render("page.reminder", info.name, setting))
-            | {
-                compare.diagram: views.render("diagram.stack", info.layers, setting),
-                compare.origin: views.render("mixer.summary", setting) if isinstance(setting, MixerCard) else origin,
-                controls.preset: gr.update(choices=preset_choices(info), value=index),
-            }
-        )
+        updates: Values = dict.fromkeys(self.reminders, views.render("page.reminder", info.name, setting))
+        updates[compare.diagram] = views.render("diagram.stack", info.layers, setting)
+        updates[compare.origin] = views.render("mixer.summary", setting) if isinstance(setting, MixerCard) else origin
+        updates[controls.preset] = gr.update(choices=preset_choices(info), value=index)
+        return updates | self._estimates(values)
 
     def poll(self, values: Values) -> Values:
         return self._prepared(values[self.session]) | self._estimates(values)
 
     def _estimates(self, values: Values) -> Values:
         with suppress(InputError):
-            return (
-                self.compare.map.estimate(values)
-                | self.search.estimate(values)
-                | (self.train.estimate(values) if self.train else {})
-            )
+            training = self.train.estimate(values) if self.train else {}
+            return self.compare.map.estimate(values) | self.search.estimate(values) | training
         return {}
 
     def _switch(self, session: Session, info: ModelInfo) -> Values:
         session.stop()
         session.model, session.owns_heatmap, session.opened = info.name, False, True
         self.service.pool.preload(info.name)
-        cleared = (
-            self.compare.map.showing(session, info, None)
-            | self.compare.result.showing(session, None)
-            | self.search.cleared(session)
-            | self.controls.picker.showing(session, None)
-        )
-        return (
-            cleared
-            | self._prepared(session)
-            | {self.controls.model: info.name, self.compare.status: "", self.compare.map.status: ""}
-        )
+        cleared = self.compare.map.showing(session, info, None) | self.compare.result.showing(session, None)
+        cleared |= self.search.cleared(session) | self.controls.picker.showing(session, None)
+        cleared |= {self.compare.status: "", self.compare.map.status: ""}
+        return cleared | self._prepared(session) | {self.controls.model: info.name}
 
     def _prepared(self, session: Session) -> Values:
         """Whatever is new of the model's state, stored example and stored map."""

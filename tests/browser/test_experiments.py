@@ -29,8 +29,8 @@ SIGNS = {
 }
 
 
-def run(page, study):
-    page.get_by_role("radio", name=study, exact=True).check()
+def run(page, title):
+    page.get_by_role("radio", name=title, exact=True).check()
     page.locator("#run-study").click()
 
 
@@ -38,8 +38,8 @@ def test_each_experiment_is_one_click(visit, tiny_app):
     assert {*SIGNS, ONE_TOKEN} == {entry.title for each in all_experiments() for entry in each.pages}
     page = visit(tiny_app)
     open_tab(page, "Experiments")
-    for study, sign in SIGNS.items():
-        run(page, study)
+    for title, sign in SIGNS.items():
+        run(page, title)
         expect(page.locator("#study-findings")).to_contain_text(sign, timeout=300_000)
         expect(page.locator("#study-findings")).to_contain_text("The paper's result")
     expect(page.locator("#study-chart-2")).to_contain_text("Looping")
@@ -57,7 +57,8 @@ def test_an_experiment_in_one_file_has_a_command_a_page_entry_and_exports(visit,
     gather(app, [], [])
     shutil.copy(EXAMPLE, app / "recirc_core" / "experiments")
     command = [sys.executable, "-m", "recirc_core.cli", "winners", "--model", checkpoint(), "--max-tokens", "200"]
-    printed = json.loads(subprocess.check_output([*command, "--json"], cwd=app))
+    table = tmp_path / "printed.csv"
+    printed = json.loads(subprocess.check_output([*command, "--json", "--csv", table], cwd=app))
     ids, setting = (
         model.tokenizer.plain_prompt(HELD_OUT_PASSAGES.texts[0]).ids[:200],
         Recirculation(**printed["setting"]),
@@ -71,5 +72,7 @@ def test_an_experiment_in_one_file_has_a_command_a_page_entry_and_exports(visit,
         expect(page.locator("#study-findings")).to_contain_text(f"{printed['better']} of 199 tokens")
         saved = json.loads(download(page, "Result (JSON)", tmp_path).read_bytes())
         assert saved | {"provenance": None} == printed | {"provenance": None}
-        assert list(pd.read_csv(download(page, "Table (CSV)", tmp_path))["Better"]) == [printed["better"]]
+        assert download(page, "Table (CSV)", tmp_path).read_bytes() == table.read_bytes()
+        assert list(pd.read_csv(table)["Tokens"]) == list(printed["groups"])
+        expect(page.locator("#study-chart-1")).to_contain_text("Who gains")
         page.close()

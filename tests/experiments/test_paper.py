@@ -17,8 +17,8 @@ from recirc_core.experiments import corpora, requests
 from recirc_core.experiments.looping import looped_losses
 from recirc_core.experiments.tasks.forced_choice import task
 from recirc_core.experiments.tasks.items import task_items
+from recirc_core.experiments.tokens.influence import tokens
 from recirc_core.experiments.tokens.single import later_deltas, sample_positions, single_token_effects
-from recirc_core.experiments.tokens.study import tokens
 from recirc_core.experiments.tokens.word_classes import losses_with_only, token_classes
 from recirc_core.jobs import finish
 from recirc_core.stats import Reply, Trial, accuracies

@@ -13,8 +13,7 @@ from lm_eval.api.model import TemplateLM
 from lm_eval.models.utils import normalize_gen_kwargs
 
 from recirc_core.errors import InputError
-from recirc_core.models.batching import GenerationRequest, LoglikelihoodRequest
-from recirc_core.models.model import Model
+from recirc_core.models import GenerationRequest, LoglikelihoodRequest, Model
 
 
 @dataclass
@@ -54,9 +53,7 @@ class Adapter(TemplateLM):  # type: ignore[misc]
         return super().loglikelihood(requests, disable_tqdm=True)
 
     def _loglikelihood_tokens(self, requests: list[Any], **_: object) -> list[tuple[float, bool]]:
-        asked = [
-            LoglikelihoodRequest(self._fitted(context, len(rest) - 1), tuple(rest)) for _, context, rest in requests
-        ]
+        asked = [LoglikelihoodRequest(self._fitted(given, len(rest) - 1), tuple(rest)) for _, given, rest in requests]
         if not all(each.continuation for each in asked):
             raise InputError("One of the task's choices is empty.")
         if missing := [each for each in asked if each not in self.loglikelihoods]:

@@ -6,12 +6,11 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Annotated, Any
 
+from recirc_core.data import TextFile
 from recirc_core.data.items import items_of
-from recirc_core.data.reader import TextFile
 from recirc_core.engine import Intervention
 from recirc_core.errors import InputError
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.registry import PageEntry, PrefillMode, experiment
+from recirc_core.experiments import Context, PageEntry, PrefillMode, experiment
 from recirc_core.experiments.requests import run_generations, run_loglikelihoods
 from recirc_core.experiments.tasks.forced_choice import Limit
 from recirc_core.experiments.tasks.results import TaskResult, task_result
@@ -29,21 +28,11 @@ def _page(title: str, about: str, command: str, file: str, **options: object) ->
     return PageEntry(title, about, f"recirc eval {command}", {"data": data, "title": f"bundled {file}", **options})
 
 
+_QUESTIONS = "24 school science questions, asked and marked by lm-evaluation-harness."
+_SUMS = "Eight sums in words, worked step by step and marked as GSM8k is."
 _PAGES = [
-    _page(
-        "Multiple choice",
-        "24 school science questions, asked and marked by lm-evaluation-harness.",
-        "arc_easy",
-        "questions",
-    ),
-    _page(
-        "Word problems",
-        "Eight sums in words, worked step by step and marked as GSM8k is.",
-        "gsm8k_cot_zeroshot",
-        "sums",
-        name="gsm8k_cot_zeroshot",
-        max_new_tokens=96,
-    ),
+    _page("Multiple choice", _QUESTIONS, "arc_easy", "questions"),
+    _page("Word problems", _SUMS, "gsm8k_cot_zeroshot", "sums", name="gsm8k_cot_zeroshot", max_new_tokens=96),
 ]
 
 
@@ -77,9 +66,8 @@ def run_benchmark(
         from recirc_core.experiments.harness.adapter import Adapter
         from recirc_core.experiments.harness.tasks import multiple_choice, named_task
     except ImportError:
-        raise InputError(
-            "This needs lm-evaluation-harness. In the app's folder: pip install -r requirements.txt"
-        ) from None
+        advice = "In the app's folder: pip install -r requirements.txt"
+        raise InputError(f"This needs lm-evaluation-harness. {advice}") from None
     rows = items_of(data) if data else []
     tasks = named_task(name, rows, run_generated_code) if name else multiple_choice(label, rows)
 

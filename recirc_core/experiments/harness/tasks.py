@@ -23,9 +23,8 @@ def named_task(name: str, rows: Rows | None, run_code: bool) -> dict[str, Any]:
     """`rows` take the place of the data set that it would download."""
     # Indexing all of the harness's thousands of tasks is slow, and most lie in a folder named like them.
     folder = Path(str(files("lm_eval.tasks"))) / name.split("_")[0]
-    manager = TaskManager(
-        include_path=folder if name.isidentifier() and folder.is_dir() else None, include_defaults=False
-    )
+    likely = folder if name.isidentifier() and folder.is_dir() else None
+    manager = TaskManager(include_path=likely, include_defaults=False)
     if name not in manager.task_index:
         manager = TaskManager()
     if name not in manager.task_index:
@@ -67,12 +66,8 @@ def multiple_choice(name: str, rows: Rows) -> dict[str, Any]:
             "doc_to_choice": lambda row: [row["question"].partition("_")[0] + choice for choice in row["choices"]],
             "doc_to_target": lambda row: row["question"].partition("_")[2].strip(),
         }
-    scoring = {
-        "output_type": "multiple_choice",
-        "metric_list": [
-            {"metric": each, "aggregation": "mean", "higher_is_better": True} for each in ("acc", "acc_norm")
-        ],
-    }
+    metrics = [{"metric": each, "aggregation": "mean", "higher_is_better": True} for each in ("acc", "acc_norm")]
+    scoring = {"output_type": "multiple_choice", "metric_list": metrics}
     return {"tasks": {name: ConfigurableTask(config={"task": name, **scoring, **prompts, **_from_rows(rows)})}}
 
 

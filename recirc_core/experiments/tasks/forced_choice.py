@@ -5,47 +5,35 @@ from dataclasses import replace
 from functools import cache
 from typing import Annotated
 
-from recirc_core.data.windows import TextUse
+from recirc_core.data import TextUse
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import InputError
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.registry import Bos, PageEntry, PrefillMode, Stride, experiment
+from recirc_core.experiments import Bos, Context, LayerMap, PageEntry, PrefillMode, Stride, Summary, experiment
 from recirc_core.experiments.requests import run_loglikelihoods
-from recirc_core.experiments.summaries import LayerMap, Summary
 from recirc_core.experiments.tasks.items import Item, Question, TaskName, task_items
 from recirc_core.experiments.tasks.results import TaskResult, task_result
 from recirc_core.jobs import Job, stage
-from recirc_core.models.batching import LoglikelihoodRequest
-from recirc_core.models.multi_setting import every_pair
-from recirc_core.models.tokenizer import Tokenizer
+from recirc_core.models import LoglikelihoodRequest, Tokenizer, every_pair
 from recirc_core.records import Record, count_of
 from recirc_core.settings import whole_number
 from recirc_core.stats import Effect, Reply, Trial
-from recirc_core.storage.schemas import Cell, Sweep
+from recirc_core.storage import Cell, Sweep
 
 Limit = Annotated[int | None, "Use only so many items."]
+
+
+def _page(title: str, about: str, name: TaskName, limit: int, sweep: bool = False) -> PageEntry:
+    command = f"recirc task {name}" + " --sweep" * sweep
+    return PageEntry(title, about, command, {"name": name, "limit": limit, "sweep": sweep})
+
+
+_GAME = "The model must say whether the fruit, or the animal, is the first word or the second. 200 of 800 trials."
+_CUES = "A cue, up to five unrelated sentences, then two opposite questions. Both must be right. 36 of 720 items."
 _PAGES = [
-    PageEntry(
-        "Instruction game",
-        "The model must say whether the fruit, or the animal, is the first word or the second. 200 of 800 trials.",
-        "recirc task instruction",
-        {"name": "instruction", "limit": 200},
-    ),
-    PageEntry(
-        "Contextualization",
-        "A cue, up to five unrelated sentences, then two opposite questions. Both must be right. 36 of 720 items.",
-        "recirc task context",
-        {"name": "context", "limit": 36},
-    ),
-    *(
-        PageEntry(
-            f"Heatmap on {title}",
-            f"A coarse map of pairs, on {limit} items each.",
-            f"recirc task {name} --sweep",
-            {"name": name, "limit": limit, "sweep": True},
-        )
-        for title, name, limit in (("the instruction game", "instruction", 24), ("contextualization", "context", 9))
-    ),
+    _page("Instruction game", _GAME, "instruction", 200),
+    _page("Contextualization", _CUES, "context", 36),
+    _page("Heatmap on the instruction game", "A coarse map of pairs, on 24 items each.", "instruction", 24, sweep=True),
+    _page("Heatmap on contextualization", "A coarse map of pairs, on 9 items each.", "context", 9, sweep=True),
 ]
 
 
@@ -97,15 +85,13 @@ def task(
     pairs, results, cells = every_pair(context.model.stack.depth, strength, stride), [], []
     for done, pair in enumerate(pairs):
         span = done / len(pairs), (done + 1) / len(pairs)
-        results.append(
-            result := (yield from stage(compared(as_intervention(pair)), f"Measured {done} of {len(pairs)}", *span))
-        )
+        result = yield from stage(compared(as_intervention(pair)), f"Measured {done} of {len(pairs)}", *span)
+        results.append(result)
         low, high = (-100 * end for end in reversed(result.interval))
         errors = Effect(tokens=result.items, change_percent=-100 * result.difference, interval_percent=(low, high))
         cells.append(Cell.of(pair, errors))
-    use = TextUse(
-        name=name, tokens=len(items), windows=len(items), window=longest, share=len(items) / len(every), bos=bos
-    )
+    count = len(items)
+    use = TextUse(name=name, tokens=count, windows=count, window=longest, share=count / len(every), bos=bos)
     heatmap = Sweep(provenance=context.provenance(), text=use, beta=strength.beta, ramp=strength.ramp, cells=cells)
     return TaskMap(heatmap=heatmap, best=max(results, key=lambda result: (result.difference, result.margin_change)))
 

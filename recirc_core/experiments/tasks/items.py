@@ -38,9 +38,8 @@ def task_items(task: TaskName) -> list[Item]:
 
 def _instruction(lists: dict[str, Any]) -> list[Item]:
     strata: dict[tuple[str, str], list[Item]] = {}
-    for (i, fruit), (j, animal), (k, target) in product(
-        *map(enumerate, (lists["fruits"], lists["animals"], lists["rules"]))
-    ):
+    numbered = (enumerate(lists[name]) for name in ("fruits", "animals", "rules"))
+    for (i, fruit), (j, animal), (k, target) in product(*numbered):
         fruit_first = (i + j + k) % 2 == 0
         words = f"{fruit} {animal}" if fruit_first else f"{animal} {fruit}"
         right, wrong = ("first", "second") if fruit_first == (target == "fruit") else ("second", "first")
@@ -74,10 +73,8 @@ def _context(lists: dict[str, Any]) -> list[Item]:
     def item(kind: str, story: tuple[str, ...], distractors: int) -> Item:
         cue, true, false = story
         context = " ".join([cue, *random.Random(cue).sample(lists["distractors"], MOST_DISTRACTORS)[:distractors]])
-        questions = [(true, "yes", "no"), (false, "no", "yes")]
-        asked = tuple(
-            Question(f"{context}\n{text} Answer yes or no.", right, wrong) for text, right, wrong in questions
-        )
+        questions = {true: ("yes", "no"), false: ("no", "yes")}
+        asked = tuple(Question(f"{context}\n{text} Answer yes or no.", *words) for text, words in questions.items())
         return Item(asked, cue, (kind, f"distractors: {distractors}", f"{kind}, distractors: {distractors}"))
 
     # Every story comes once before any comes again, with one more distractor.

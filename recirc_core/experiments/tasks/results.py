@@ -5,11 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from recirc_core.data.overlap import share_seen
+from recirc_core.data import share_seen
 from recirc_core.engine import Intervention
-from recirc_core.experiments import formatting
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.summaries import PAPER, Measured, Summary
+from recirc_core.experiments import PAPER, Context, Measured, Summary, formatting
 from recirc_core.records import Record, count_of
 from recirc_core.stats import Accuracies, Reply, Trial, accuracies
 
@@ -37,9 +35,8 @@ class TaskResult(Accuracies, Measured):
     def summary(self) -> Summary:
         noise = "beyond" if self.p_value < 0.05 else "within"
         chance = f"The plain model does no better than chance ({self.chance:.0%}), so a change here says little."
-        margin = (
-            "" if self.margin_change is None else f" The right answer's log-odds moved by {self.margin_change:+.3f}."
-        )
+        moved, own = self.margin_change, " The items are model-written, and are not the paper's."
+        margin = "" if moved is None else f" The right answer's log-odds moved by {moved:+.3f}."
         # Crossed groups are small, and are left to the JSON.
         rows = [_row("all", self), *(_row(name, each) for name, each in self.groups.items() if ", " not in name)]
         seen = formatting.overlap(self.overlap, "these items")
@@ -47,9 +44,7 @@ class TaskResult(Accuracies, Measured):
             f"On {count_of(self.items, 'item')} of {self.task}, accuracy went from {self.plain_accuracy:.1%} to "
             f"{self.recirculated_accuracy:.1%}: {self.gained} gained and {self.lost} lost, which is {noise} noise.",
             {"The difference has a 95% interval. p is the chance of one so large by luck alone.": pd.DataFrame(rows)},
-            self.conditions
-            + margin
-            + " The items are model-written, and are not the paper's." * (self.task in _OWN_ITEMS),
+            self.conditions + margin + own * (self.task in _OWN_ITEMS),
             next((said for name, said in PAPER["tasks"].items() if self.task.lower().startswith(name)), None),
             self.warnings(self.longest, UPPER_BOUND * self.upper_bound, chance * self.at_chance, seen),
             panel=("experiment.flipped", self),
@@ -61,6 +56,11 @@ def task_result(
 ) -> TaskResult:
     """From each item with its plain and its recirculated reply."""
     groups = sorted({group for trial, _, _ in rows for group in trial.groups})
+    flipped = [
+        Flip(prompt=one.prompt, right_answer=one.right_answer, plain=was.text, recirculated=now.text, gained=now.right)
+        for one, was, now in rows
+        if was.right != now.right
+    ]
     return TaskResult(
         **dict(accuracies(rows)),
         **fields,
@@ -68,17 +68,7 @@ def task_result(
         setting=intervention.setting,
         overlap=share_seen(intervention.seen, (context.model.tokenizer.encode(trial.prompt) for trial, _, _ in rows)),
         groups={name: accuracies([row for row in rows if name in row[0].groups]) for name in groups},
-        flipped=[
-            Flip(
-                prompt=item.prompt,
-                right_answer=item.right_answer,
-                plain=was.text,
-                recirculated=now.text,
-                gained=now.right,
-            )
-            for item, was, now in rows
-            if was.right != now.right
-        ][:FLIPS_KEPT],
+        flipped=flipped[:FLIPS_KEPT],
     )
 
 

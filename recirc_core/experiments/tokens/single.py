@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recirc_core.data.windows import Windows
+from recirc_core.data import Windows
 from recirc_core.engine import Intervention, plain_outputs, plain_pass
 from recirc_core.errors import InputError
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.evaluator import plain_losses
+from recirc_core.experiments import Context, plain_losses
 from recirc_core.jobs import Job, Meter, Steps
 from recirc_core.records import Record
 from recirc_core.stats import Losses
@@ -43,10 +42,9 @@ def single_token_effects(
             later = later_deltas(context, window.ids, intervention, position, LAG_BORDERS[-1] - 1, outputs)
             singles.append((position, (yield from meter.count(later))))
     by_lag = {(a, b - 1): [deltas[a - 1 : b - 1] for _, deltas in singles] for a, b in pairwise(LAG_BORDERS)}
+    end = windows.use.window - 1 - COMMON_LAGS
     by_position = {
-        (a, min(b, windows.use.window - 1 - COMMON_LAGS) - 1): [
-            each[:COMMON_LAGS] for at, each in singles if a <= at < b
-        ]
+        (a, min(b, end) - 1): [each[:COMMON_LAGS] for at, each in singles if a <= at < b]
         for a, b in pairwise(POSITION_BORDERS)
     }
     return _averages(by_lag), _averages(by_position)

@@ -11,13 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recirc_core.data.windows import Windows
+from recirc_core.data import Windows
 from recirc_core.engine import Intervention, plain_outputs, recirculate
 from recirc_core.engine.mixing import SelectiveMixer
-from recirc_core.experiments.context import Context
-from recirc_core.experiments.evaluator import plain_losses
+from recirc_core.experiments import Context, plain_losses
 from recirc_core.jobs import Job, Meter, Steps
-from recirc_core.models.model import Model
+from recirc_core.models import Model
 from recirc_core.records import Record
 from recirc_core.stats import Effect, paired_change
 
@@ -60,12 +59,10 @@ def word_class_effects(context: Context, windows: Windows, intervention: Interve
             key = context.key(intervention, "exact", "some tokens", some, ids)
             parts.append((yield from meter.count(context.cached(key, compute), len(some))))
         rows.append(np.concatenate(parts))
-    before, change = np.concatenate(plain), partial(paired_change, documents=windows.token_documents())
+    base, change = np.concatenate(plain), partial(paired_change, documents=windows.token_documents())
     by_words, by_chance = np.split(np.concatenate(rows, axis=1), 2)
     return {
-        name: WordClass(
-            recirculated_tokens=n, words=change(before, a), random=change(before, b), difference=change(b, a)
-        )
+        name: WordClass(recirculated_tokens=n, words=change(base, a), random=change(base, b), difference=change(b, a))
         for name, n, a, b in zip(WORD_CLASSES, counts, by_words, by_chance, strict=True)
         if n
     }

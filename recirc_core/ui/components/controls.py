@@ -1,5 +1,6 @@
 """The inputs that make up a request. Tabs place them; this reads them, checks them and sets them."""
 
+from functools import partial
 from typing import Any
 
 import gradio as gr
@@ -13,9 +14,18 @@ from recirc_core.storage import TrainedMixer
 from recirc_core.storage.schemas import MAX_ANSWER_TOKENS, Request
 from recirc_core.ui.components.mixer_picker import FIXED, MixerPicker
 from recirc_core.ui.components.session import Session
-from recirc_core.ui.components.widgets import LATER, Values
+from recirc_core.ui.components.widgets import LATER, TEXT_AREA, Values, menu
 
 OWN_SETTING = -1
+_HINTS = {
+    "Answer length": f"In tokens, up to {MAX_ANSWER_TOKENS:,}.",
+    "Temperature": "0 takes the likeliest word; 1 rolls the dice.",
+    "Seed": "Both sides roll the same dice.",
+    "Beta": "How much of the shallow state is kept: a number, or convex.",
+    "Ramp": "Tokens over which the strength grows from zero.",
+    "Prefill": "Auto reads in parallel where that is safe.",
+    "Begin with the start-of-text token (BOS)": "Leaving it out makes Gemma far worse, and so inflates gains.",
+}
 
 
 class Controls:
@@ -23,72 +33,22 @@ class Controls:
         self.catalog = catalog = service.catalog
         self.picker, setting = MixerPicker(service, session), catalog.default.settings[0].setting
         request = Request(prompt=prompt, setting=setting)
-        self.model = gr.Dropdown(
-            catalog.names, value=catalog.default.name, label="Model", elem_id="model", filterable=False, **LATER
-        )
-        self.preset = gr.Dropdown(
-            preset_choices(catalog.default),
-            value=0,
-            label="Preset",
-            elem_id="preset",
-            filterable=False,
-            scale=3,
-            min_width=200,
-            **LATER,
-        )
-        self.source = gr.Number(setting.source, label="Source", elem_id="source", min_width=96, **LATER)
-        self.destination = gr.Number(
-            setting.destination, label="Destination", elem_id="destination", min_width=96, **LATER
-        )
-        self.alpha = gr.Slider(
-            0,
-            1,
-            setting.alpha,
-            step=0.01,
-            label="Strength",
-            elem_id="alpha",
-            buttons=[],
-            scale=3,
-            min_width=220,
-            **LATER,
-        )
-        self.prompt = gr.Textbox(
-            request.prompt, label="Prompt", lines=3, max_lines=5, elem_id="prompt", autoscroll=False, **LATER
-        )
-        self.max_new_tokens = gr.Number(
-            request.max_new_tokens, label="Answer length", info=f"In tokens, up to {MAX_ANSWER_TOKENS:,}.", **LATER
-        )
-        self.temperature = gr.Number(
-            request.temperature,
-            step=0.1,
-            label="Temperature",
-            info="0 takes the likeliest word; 1 rolls the dice.",
-            **LATER,
-        )
-        self.seed = gr.Number(request.seed, label="Seed", info="Both sides roll the same dice.", **LATER)
-        self.beta = gr.Textbox(
-            _beta_text(setting),
-            label="Beta",
-            info="How much of the shallow state is kept: a number, or convex.",
-            max_lines=1,
-            **LATER,
-        )
-        self.ramp = gr.Number(
-            setting.ramp, label="Ramp", info="Tokens over which the strength grows from zero.", **LATER
-        )
-        self.prefill = gr.Radio(
-            ["auto", "exact"],
-            value=request.prefill,
-            label="Prefill",
-            info="Auto reads in parallel where that is safe.",
-            **LATER,
-        )
-        self.bos = gr.Checkbox(
-            request.bos,
-            label="Begin with the start-of-text token (BOS)",
-            info="Leaving it out makes Gemma far worse, and so inflates gains.",
-            **LATER,
-        )
+        self.model = menu(catalog.names, value=catalog.default.name, label="Model", elem_id="model", **LATER)
+        presets = preset_choices(catalog.default)
+        self.preset = menu(presets, value=0, label="Preset", elem_id="preset", min_width=200, scale=3, **LATER)
+        layer = partial(gr.Number, min_width=96, **LATER)
+        self.source = layer(value=setting.source, label="Source", elem_id="source")
+        self.destination = layer(value=setting.destination, label="Destination", elem_id="destination")
+        share = partial(gr.Slider, maximum=1, step=0.01, buttons=[], scale=3, min_width=220, **LATER)
+        self.alpha = share(value=setting.alpha, label="Strength", elem_id="alpha")
+        self.prompt = gr.Textbox(prompt, label="Prompt", lines=3, max_lines=5, elem_id="prompt", **TEXT_AREA)
+        self.max_new_tokens = gr.Number(request.max_new_tokens, **_option("Answer length"))
+        self.temperature = gr.Number(request.temperature, step=0.1, **_option("Temperature"))
+        self.seed = gr.Number(request.seed, **_option("Seed"))
+        self.beta = gr.Textbox(_beta_text(setting), max_lines=1, **_option("Beta"))
+        self.ramp = gr.Number(setting.ramp, **_option("Ramp"))
+        self.prefill = gr.Radio(["auto", "exact"], value=request.prefill, **_option("Prefill"))
+        self.bos = gr.Checkbox(request.bos, **_option("Begin with the start-of-text token (BOS)"))
         self.time_exact = gr.Checkbox(request.time_exact, label="Also time the exact prefill", **LATER)
 
         self.of_setting = [self.source, self.destination, self.alpha, self.beta, self.ramp]
@@ -126,17 +86,18 @@ class Controls:
         return dict(zip(self.of_setting, shown, strict=True)) | {self.picker.method: FIXED}
 
     def showing_request(self, session: Session, request: Request) -> Values:
-        setting = request.setting
-        shown = (
-            self.showing_setting(setting)
-            if isinstance(setting, Recirculation)
-            else self.picker.showing(session, setting)
-        )
-        return shown | {control: getattr(request, name) for name, control in self.by_field.items()}
+        options = {control: getattr(request, name) for name, control in self.by_field.items()}
+        if isinstance(request.setting, Recirculation):
+            return options | self.showing_setting(request.setting)
+        return options | self.picker.showing(session, request.setting)
 
 
 def preset_choices(info: ModelInfo) -> list[tuple[str, int]]:
     return [(named.label, index) for index, named in enumerate(info.settings)] + [("Your own setting", OWN_SETTING)]
+
+
+def _option(label: str) -> dict[str, Any]:
+    return LATER | {"label": label, "info": _HINTS[label]}
 
 
 def _beta_text(setting: Recirculation) -> str:

@@ -11,7 +11,7 @@ from recirc_core.errors import InputError
 from recirc_core.records import count_of
 from recirc_core.serving.service import Service
 from recirc_core.ui.components import views
-from recirc_core.ui.components.widgets import INSTANT, LATER, Values, html
+from recirc_core.ui.components.widgets import INSTANT, LATER, Values, html, menu, row
 from recirc_core.ui.server.uploads import uploaded
 
 DETECT = "Detect it"
@@ -22,22 +22,18 @@ _FILES_PREVIEWED = 5
 class FileInput:
     """`split` makes a file's documents or prompts, which are called `unit`."""
 
-    def __init__(
-        self, service: Service, name: str, split: Callable[[TextFile, str | None], list[str]], unit: str
-    ) -> None:
+    def __init__(self, service: Service, name: str, split: Callable[..., list[str]], unit: str) -> None:
         self.service, self.name, self.split, self.unit = service, name, split, unit
         label = f"Or files ({', '.join(EXTENSIONS)}; up to {MAX_FILE_MEGABYTES} MB)"
         self.files = gr.File(label=label, file_count="multiple", height=170, elem_id=name, **LATER)
         self.column = gr.Textbox(label=f"Column that holds the {unit}", placeholder=unit, max_lines=1, **LATER)
         choices = [(DETECT, DETECT), *((f"{script} ({name})", name) for name, script in ENCODINGS.items())]
-        self.encoding = gr.Dropdown(choices, label="Encoding", elem_id=f"{name}-encoding", filterable=False, **LATER)
+        self.encoding = menu(choices, label="Encoding", elem_id=f"{name}-encoding", **LATER)
         self.inputs = [self.files, self.column, self.encoding]
 
     def render(self) -> None:
         self.files.render()
-        with gr.Row():
-            self.column.render()
-            self.encoding.render()
+        row(self.column, self.encoding)
         preview = html(elem_id=f"{self.name}-preview")
         changes = [self.files.change, self.encoding.change, self.column.submit, self.column.blur]
         gr.on(changes, self._preview, set(self.inputs), preview, **INSTANT)

@@ -11,22 +11,19 @@ import gradio as gr
 from recirc_core.errors import InputError, Paused
 from recirc_core.experiments import JobSpec, formatting
 from recirc_core.jobs import Job, Progress, Result, relay
-from recirc_core.models.throughput import Throughput
+from recirc_core.models import Throughput
 from recirc_core.serving.scheduler import LONGEST_QUEUE, RUNNING_PER_QUEUE, TURN_SECONDS
 from recirc_core.serving.service import Service
 from recirc_core.ui.components import views
 from recirc_core.ui.components.session import CancelToken, Session
-from recirc_core.ui.components.widgets import INSTANT, Values, html, script
+from recirc_core.ui.components.widgets import INSTANT, UNLISTED, Options, Values, html, script
 
 JOBS_AT_ONCE = 3 * LONGEST_QUEUE + 8  # more than the worker takes, so that it is the one to say "busy"
 Updates = Generator[Values, None, None]
-_QUEUED: dict[str, Any] = {
-    "show_progress": "hidden",
-    "api_visibility": "private",
-    "trigger_mode": "multiple",
-    "concurrency_limit": JOBS_AT_ONCE,
-    "concurrency_id": "jobs",
-}
+UpdatesThen = Generator[Values, None, Result]
+Handler = Callable[[Values], Updates]
+Show = Callable[[Any], Values]
+_QUEUED: Options = UNLISTED | {"trigger_mode": "multiple", "concurrency_limit": JOBS_AT_ONCE, "concurrency_id": "jobs"}
 _log = logging.getLogger(__name__)
 
 
@@ -57,14 +54,7 @@ class Jobs:
     def status_line(elem_id: str | None = None) -> gr.HTML:
         return html(elem_id=elem_id, js_on_load=script("status"))
 
-    def on(
-        self,
-        trigger: Callable[..., Any],
-        job: Callable[[Values], Updates],
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-        status: gr.HTML,
-    ) -> None:
+    def on(self, trigger: Any, job: Handler, inputs: Sequence[Any], outputs: Sequence[Any], status: gr.HTML) -> None:
         """A job takes over from the same visitor's earlier one with the same status line."""
 
         def start(values: Values, event: gr.EventData) -> Iterator[Values]:
@@ -86,7 +76,7 @@ class Jobs:
         for status, outputs in self._outputs.items():
             status.submit(partial(go_on, status), self.session, list(dict.fromkeys([status, *outputs])), **_QUEUED)
 
-    def _attempt(self, job: Callable[[Values], Updates], values: Values, status: gr.HTML) -> Iterator[Values]:
+    def _attempt(self, job: Handler, values: Values, status: gr.HTML) -> Iterator[Values]:
         tokens, token = values[self.session].tokens, CancelToken(status)
         if earlier := tokens.get(status):
             earlier.stopped = earlier.replaced = True
@@ -105,18 +95,10 @@ class Jobs:
             said = f"Something went wrong on the server ({type(error).__name__}). Your input is kept."
             yield {status: views.problem(said)}
 
-    def run(
-        self,
-        values: Values,
-        model: str,
-        spec: JobSpec[Result],
-        show: Callable[[Any], Values] = lambda so_far: {},
-    ) -> Generator[Values, None, Result]:
+    def run(self, values: Values, model: str, spec: JobSpec[Result], show: Show = lambda _: {}) -> UpdatesThen[Result]:
         return self.follow(values, in_fair_share(values[self.session], self.service.run(model, spec)), show)
 
-    def follow(
-        self, values: Values, job: Job[Result], show: Callable[[Any], Values] = lambda so_far: {}
-    ) -> Generator[Values, None, Result]:
+    def follow(self, values: Values, job: Job[Result], show: Show = lambda _: {}) -> UpdatesThen[Result]:
         """A job's progress as updates to the page. `show` draws each new partial result.
 
         Once the job is stopped nothing more is shown or returned, so it can't disturb what the visitor did next.

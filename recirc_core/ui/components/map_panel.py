@@ -8,11 +8,10 @@ import plotly.graph_objects as go
 
 from recirc_core.errors import InputError
 from recirc_core.experiments.sweep import sweep
-from recirc_core.models.multi_setting import every_pair
+from recirc_core.models import every_pair
 from recirc_core.serving.catalog import ModelInfo
 from recirc_core.serving.idle import QUICK_MAP_TOKENS
-from recirc_core.storage import csv_export
-from recirc_core.storage.schemas import Sweep
+from recirc_core.storage import Sweep, csv_export
 from recirc_core.ui.components.controls import Controls
 from recirc_core.ui.components.jobs import Jobs, Updates
 from recirc_core.ui.components.mixer_picker import FIXED
@@ -35,12 +34,8 @@ class MapPanel:
         with gr.Accordion("About this map, and what to measure it on", open=False):
             self.about = html(render("page.about_map", info.heatmap))
             self.text = own.chooser()
-            self.budget = budget_picker(
-                "Text for each cell",
-                [QUICK_MAP_TOKENS, 512, 1024, 4096],
-                QUICK_MAP_TOKENS,
-                "More text means less noise, and a longer wait.",
-            )
+            sizes, hint = [QUICK_MAP_TOKENS, 512, 1024, 4096], "More text means less noise, and a longer wait."
+            self.budget = budget_picker("Text for each cell", sizes, QUICK_MAP_TOKENS, hint)
             download("Download the map (CSV)", _cells_csv, jobs.session, self.status)
         self.outputs = [self.chart, self.about]
 
@@ -57,6 +52,10 @@ class MapPanel:
         session.heatmap = measured
         return {self.chart: drawing(_pickable(info, measured)), self.about: render("page.about_map", measured)}
 
+    def showing_own(self, session: Session, info: ModelInfo, measured: Sweep) -> Values:
+        session.owns_heatmap = True
+        return self.showing(session, info, measured)
+
     def estimate(self, values: Values) -> Values:
         """The button names the strength that it would measure, and how long that takes."""
         info, like = self.controls.info(values), self.controls.strength(values)
@@ -68,11 +67,7 @@ class MapPanel:
         controls, session = self.controls, values[self.jobs.session]
         info, dataset = controls.info(values), self.own.dataset(values, values[self.text])
         options = {"max_tokens": values[self.budget]} | controls.reading(values)
-
-        def show(measured: Sweep) -> Values:
-            session.owns_heatmap = True
-            return self.showing(session, info, measured)
-
+        show = partial(self.showing_own, session, info)
         spec = partial(sweep, dataset=dataset, strength=controls.strength(values), spread=True, **options)
         measured = yield from self.jobs.run(values, info.name, spec, show)
         yield {self.status: render("page.warnings", measured.provenance, measured.text)} | show(measured)

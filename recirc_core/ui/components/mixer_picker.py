@@ -6,14 +6,13 @@ from typing import Any
 import gradio as gr
 
 from recirc_core.errors import InputError
-from recirc_core.serving.catalog import ModelInfo, fits_model
+from recirc_core.serving.catalog import fits_model
 from recirc_core.serving.service import Service
-from recirc_core.storage import TrainedMixer
+from recirc_core.storage import MixerCard, TrainedMixer
 from recirc_core.storage.mixers import largest_mixer_bytes, unzip_mixer
-from recirc_core.storage.schemas import MixerCard
 from recirc_core.ui.components import views
 from recirc_core.ui.components.session import Session
-from recirc_core.ui.components.widgets import INSTANT, LATER, Values
+from recirc_core.ui.components.widgets import INSTANT, LATER, Values, menu
 
 FIXED, ADAPTIVE = "Fixed", "Adaptive"
 MIXERS_KEPT = 4
@@ -24,7 +23,7 @@ class MixerPicker:
         self.catalog, self.run_between_turns, self.session = service.catalog, service.run_between_turns, session
         self.method = gr.Radio([FIXED, ADAPTIVE], value=FIXED, label="Mixing", elem_id="method", min_width=215, **LATER)
         listed = self._listing(Session(self.catalog.default.name))
-        self.mixer = gr.Dropdown(**listed, label="Trained mixer", elem_id="mixer", filterable=False, scale=4, **LATER)
+        self.mixer = menu(**listed, label="Trained mixer", elem_id="mixer", scale=4, **LATER)
         self.upload = gr.UploadButton("Open a mixer", size="md", min_width=120, elem_id="open-mixer", **LATER)
         self.inputs = [self.method, self.mixer]
 
@@ -32,9 +31,8 @@ class MixerPicker:
         def open_mixer(session: Session, path: str) -> Values:
             try:
                 most_bytes = largest_mixer_bytes(self.catalog.info(session.model).width)
-                return self.adding(session, self.run_between_turns(lambda: unzip_mixer(Path(path), most_bytes))) | {
-                    status: ""
-                }
+                mixer = self.run_between_turns(lambda: unzip_mixer(Path(path), most_bytes))
+                return self.adding(session, mixer) | {status: ""}
             except InputError as error:
                 return {status: views.problem(str(error))}
 
@@ -67,7 +65,7 @@ class MixerPicker:
         return {self.method: ADAPTIVE if mixer else FIXED, self.mixer: gr.update(**listing)}
 
     def _available(self, session: Session) -> list[TrainedMixer]:
-        info: ModelInfo = self.catalog.info(session.model)
+        info = self.catalog.info(session.model)
         own = [mixer for mixer in session.mixers if fits_model(mixer, info.name)]
         return list({mixer.digest: mixer for mixer in [*info.mixers, *own]}.values())
 

@@ -9,7 +9,7 @@ from recirc_core.data.reader import name_of
 from recirc_core.errors import InputError
 from recirc_core.serving.service import Service
 from recirc_core.ui.components.file_input import FileInput
-from recirc_core.ui.components.widgets import LATER, Values
+from recirc_core.ui.components.widgets import TEXT_AREA, Values
 
 OWN_TEXT = "Your own text"
 SCORE_BUDGETS = [512, 2048, 8192, 16384]
@@ -19,9 +19,7 @@ BUNDLED = "Bundled passages"
 class OwnText:
     def __init__(self, service: Service) -> None:
         self.run_between_turns = service.run_between_turns
-        self.pasted = gr.Textbox(
-            label="Paste a text", lines=10, max_lines=10, elem_id="own-text", autoscroll=False, **LATER
-        )
+        self.pasted = gr.Textbox(label="Paste a text", lines=10, max_lines=10, elem_id="own-text", **TEXT_AREA)
         self.files = FileInput(service, "own-files", texts_of, "text")
         self.inputs = [self.pasted, *self.files.inputs]
 

@@ -1,7 +1,7 @@
 """A run as one HTML file that needs nothing else."""
 
 from recirc_core.paths import bundled
-from recirc_core.storage.schemas import Run, Sweep
+from recirc_core.storage import Run, Sweep
 from recirc_core.ui.components.views import render
 from recirc_core.ui.plots.curves import token_deltas
 from recirc_core.ui.plots.heatmap import layer_map

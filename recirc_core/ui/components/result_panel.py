@@ -8,11 +8,10 @@ from recirc_core.errors import InputError
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.config import server_config
 from recirc_core.serving.service import Service
-from recirc_core.storage import csv_export
 from recirc_core.storage.links import to_link
 from recirc_core.storage.schemas import Answers, MixerCard, Run
 from recirc_core.ui.components.report import report
-from recirc_core.ui.components.score_panel import ScorePanel
+from recirc_core.ui.components.score_panel import ScorePanel, tokens_csv
 from recirc_core.ui.components.session import Session
 from recirc_core.ui.components.views import problem, render
 from recirc_core.ui.components.widgets import INSTANT, Values, download, html, script
@@ -43,7 +42,7 @@ class ResultPanel:
         with row:
             self.pin = gr.Button("Pin this run", size="md", min_width=130)
             get_link = gr.Button("Get a link", size="md", min_width=130)
-            download("Tokens (CSV)", _tokens_csv, session, self.status)
+            download("Tokens (CSV)", lambda state: tokens_csv(shown_run(state).score), session, self.status)
             download("Run (JSON)", lambda state: ("run.json", shown_run(state).model_dump_json()), session, self.status)
             download("Report (HTML)", as_report, session, self.status)
             self.open = gr.UploadButton("Open a saved run", size="md", min_width=130, elem_id="open-run")
@@ -56,19 +55,14 @@ class ResultPanel:
         blank = dict.fromkeys(self.outputs, "") | self.showing_answers(run.answers if run else None)
         if run is None:
             return blank
-        words = {
-            self.headline: render("result.headline", run, stored),
-            self.parting: render("result.parting", run),
-            self.timing: render("result.timing", run, stored),
-        }
-        return blank | words | self.score.showing(run.score)
+        shown = blank | self.score.showing(run.score) | {self.headline: render("result.headline", run, stored)}
+        return shown | {self.parting: render("result.parting", run), self.timing: render("result.timing", run, stored)}
 
     def showing_answers(self, answers: Answers | None) -> Values:
+        parting = answers and answers.parting
         return {
-            self.plain: render("result.answer", "Plain", answers and answers.plain, answers and answers.parting),
-            self.recirculated: render(
-                "result.answer", "Recirculated", answers and answers.recirculated, answers and answers.parting
-            ),
+            self.plain: render("result.answer", "Plain", answers and answers.plain, parting),
+            self.recirculated: render("result.answer", "Recirculated", answers and answers.recirculated, parting),
         }
 
 
@@ -86,7 +80,3 @@ def _link(catalog: Catalog, session: Session) -> str:
     except InputError as error:
         return problem(str(error))
     return render("result.link", server_config().space_page, to_link(run.score.provenance.model, run.request))
-
-
-def _tokens_csv(session: Session) -> tuple[str, str]:
-    return "tokens.csv", csv_export.to_csv(csv_export.token_table(shown_run(session).score))

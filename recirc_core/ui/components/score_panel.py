@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import gradio as gr
 
-from recirc_core.storage.schemas import Score
+from recirc_core.errors import InputError
+from recirc_core.storage import Score, csv_export
 from recirc_core.ui.components.session import Session
 from recirc_core.ui.components.views import render
 from recirc_core.ui.components.widgets import INSTANT, Values, chart, drawing, html, script
@@ -31,10 +32,12 @@ class ScorePanel:
     def showing(self, score: Score | None) -> Values:
         if score is None:
             return dict.fromkeys(self.outputs, "")
-        return {
-            self.summary: render("score.summary", score),
-            self.tokens: render("score.tokens", score),
-            self.alternatives: render("score.alternatives", None),
-            self.plot: drawing(token_deltas(score)),
-            self.strengths: render("mixer.strengths", score),
-        }
+        macros = {self.summary: "score.summary", self.tokens: "score.tokens", self.strengths: "mixer.strengths"}
+        shown = {component: render(macro, score) for component, macro in macros.items()}
+        return shown | {self.alternatives: render("score.alternatives", None), self.plot: drawing(token_deltas(score))}
+
+
+def tokens_csv(score: Score | None) -> tuple[str, str]:
+    if score is None:
+        raise InputError("Score a text first.")
+    return "tokens.csv", csv_export.to_csv(csv_export.token_table(score))

@@ -11,8 +11,7 @@ from recirc_core.experiments import PageEntry
 from recirc_core.experiments.registry import Experiment
 from recirc_core.experiments.train import TrainJob
 from recirc_core.settings import Recirculation
-from recirc_core.storage import TrainedMixer
-from recirc_core.storage.schemas import Run, Score, Sweep
+from recirc_core.storage import Run, Score, Sweep, TrainedMixer
 
 
 @dataclass

@@ -1,45 +1,41 @@
 """What all figures share. They are transparent, and assets/scripts/chart.js gives their text the theme's colour."""
 
 import html
+from collections.abc import Iterable
+from operator import sub
 from typing import Any
 
 import plotly.graph_objects as go
 
 from recirc_core.experiments import Bars, formatting
-from recirc_core.storage.schemas import Cell, Sweep
+from recirc_core.storage import Cell, Sweep
 
 # Blue against orange can be told apart with every common kind of colour blindness.
 BETTER, NEUTRAL, WORSE = "#1f6fd0", "#d9dbe0", "#d9620a"
-MARK, LINE = "#8a8f98", "rgba(128,134,145,0.3)"
+MARK, LINE, _DARK = "#8a8f98", "rgba(128,134,145,0.3)", "#22262e"
 # Scales never zoom in further than this, so that a small effect looks small.
 SMALLEST_PERCENT_SCALE = 0.5
 
 
 def blank_figure(*traces: Any) -> go.Figure:
-    axis = {
-        "fixedrange": True,
-        "automargin": True,
-        "zeroline": False,
-        "gridcolor": LINE,
-        "zerolinecolor": MARK,
-        "title_standoff": 6,
-    }
+    lines = {"zeroline": False, "gridcolor": LINE, "zerolinecolor": MARK}
+    axis = lines | {"fixedrange": True, "automargin": True, "title_standoff": 6}
     clear = "rgba(0,0,0,0)"
-    return go.Figure(traces).update_layout(
-        template="none",
-        paper_bgcolor=clear,
-        plot_bgcolor=clear,
-        margin={"l": 44, "r": 8, "t": 46, "b": 40},
-        xaxis=axis,
-        yaxis=axis,
-        hovermode="closest",
-        hoverlabel={"bgcolor": "#22262e", "font_color": "white", "bordercolor": MARK},
-        legend={"bgcolor": clear, "font_size": 11},
-    )
+    figure = go.Figure(traces).update_layout(template="none", paper_bgcolor=clear, plot_bgcolor=clear)
+    figure.update_layout(xaxis=axis, yaxis=axis, margin={"l": 44, "r": 8, "t": 46, "b": 40})
+    figure.update_layout(hovermode="closest", hoverlabel={"bgcolor": _DARK, "font_color": "white", "bordercolor": MARK})
+    return figure.update_layout(legend={"bgcolor": clear, "font_size": 11})
 
 
-def title(workload: str, detail: str) -> dict[str, Any]:
-    text = f"<b>{workload}</b><br><span style='font-size:11px'>{detail}</span>"
+def change_axis(changes: Iterable[float], smallest: float, in_nats: bool = False) -> dict[str, Any]:
+    """Centred on zero, and reaching at least to `smallest`."""
+    reach = 1.1 * max([smallest, *map(abs, changes)])
+    unit = "Change in surprise (nats)" if in_nats else "Change in perplexity (%)"
+    return {"title": unit, "range": [-min(reach, 100), reach], "zeroline": True}
+
+
+def title(heading: str, detail: str) -> dict[str, Any]:
+    text = f"<b>{heading}</b><br><span style='font-size:11px'>{detail}</span>"
     return {"text": text, "font_size": 14, "x": 0.01, "y": 1, "yanchor": "top", "pad_t": 16}
 
 
@@ -53,21 +49,12 @@ def bar_chart(chart: Bars, detail: str = "") -> go.Figure:
         y=changes,
         marker_color=[BETTER if change < 0 else WORSE for change in changes],
         marker_opacity=[1 if interval and interval[0] * interval[1] > 0 else 0.3 for interval in intervals],
-        error_y={
-            "array": [high - change for high, change in zip(highs, changes, strict=True)],
-            "arrayminus": [change - low for low, change in zip(lows, changes, strict=True)],
-            "color": MARK,
-        },
+        error_y={"array": [*map(sub, highs, changes)], "arrayminus": [*map(sub, changes, lows)], "color": MARK},
         hovertemplate="%{y:.3g}<extra></extra>",
     )
-    unit = "Change in surprise (nats)" if in_nats else "Change in perplexity (%)"
-    reach = 1.1 * max(SMALLEST_PERCENT_SCALE / (100 if in_nats else 1), *map(abs, lows + highs))
-    return blank_figure(bars).update_layout(
-        title=title(chart.title, detail),
-        height=320,
-        xaxis={"title": f"{chart.axis} (pale if within noise)", "type": "category"},
-        yaxis={"title": unit, "range": [-min(reach, 100), reach], "zeroline": True},
-    )
+    xaxis = {"title": f"{chart.axis} (pale if within noise)", "type": "category"}
+    yaxis = change_axis(lows + highs, SMALLEST_PERCENT_SCALE / (100 if in_nats else 1), in_nats)
+    return blank_figure(bars).update_layout(title=title(chart.title, detail), height=320, xaxis=xaxis, yaxis=yaxis)
 
 
 def literal(text: str) -> str:
@@ -75,12 +62,12 @@ def literal(text: str) -> str:
     return html.escape(text, quote=False).replace("\n", "↵")
 
 
-def sweep_title(workload: str, measured: Sweep | None) -> dict[str, Any]:
+def sweep_title(heading: str, measured: Sweep | None) -> dict[str, Any]:
     detail = "Nothing measured yet. You can still pick any cell."
     if measured and measured.cells:
         name = measured.text.name if len(measured.text.name) <= 60 else measured.text.name[:59] + "…"
         detail = f"{measured.text.tokens:,} tokens of {literal(name)}{'' if measured.text.bos else ', no BOS'}"
-    return title(workload, detail)
+    return title(heading, detail)
 
 
 def describe_cell(cell: Cell) -> str:

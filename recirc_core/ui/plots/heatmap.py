@@ -8,17 +8,10 @@ import plotly.graph_objects as go
 
 from recirc_core.settings import Strength
 from recirc_core.storage.schemas import Cell, NamedSetting, Sweep
-from recirc_core.ui.plots.figures import (
-    BETTER,
-    LINE,
-    MARK,
-    NEUTRAL,
-    SMALLEST_PERCENT_SCALE,
-    WORSE,
-    blank_figure,
-    describe_cell,
-    sweep_title,
-)
+from recirc_core.ui.plots import figures
+from recirc_core.ui.plots.figures import BETTER, LINE, MARK, NEUTRAL, SMALLEST_PERCENT_SCALE, WORSE, describe_cell
+
+_COLOUR_BAR = {"x": 0.79, "y": 0.02, "yanchor": "bottom", "len": 0.55, "thickness": 10, "outlinewidth": 0, "xpad": 0}
 
 
 def colour_limit(changes: Sequence[float]) -> float:
@@ -49,21 +42,13 @@ def layer_map(
         x, y = [place.destination for place in places] or [None], [place.source for place in places] or [None]
         return go.Scatter(x=x, y=y, name=name, mode="markers", marker=marker, hoverinfo="skip")
 
-    outline = {"width": 1, "color": "black"}
-    figure = blank_figure(
+    outline, hover = {"width": 1, "color": "black"}, {"hoverongaps": False, "hoverinfo": "text", "text": grid(_hover)}
+    figure = figures.blank_figure(
         _outlines(layers),
         tiles(changes(True), name="beyond noise", coloraxis="coloraxis", xgap=1, ygap=1),
         tiles(changes(False), name="within noise", coloraxis="coloraxis", meta="shrink"),
         # Gaps send no clicks, so an unseen layer over every valid pair takes them, measured or not.
-        tiles(
-            lambda *_: 0,
-            name="pairs",
-            opacity=0,
-            showscale=False,
-            hoverongaps=False,
-            hoverinfo="text",
-            text=grid(_hover),
-        ),
+        tiles(lambda *_: 0, name="pairs", opacity=0, showscale=False, **hover),
         marks("beyond noise", [], symbol="square", size=13, color=MARK),
         marks("within noise", [], symbol="square", size=6, color=MARK),
         marks("not measured", [], symbol="square-open", size=12, color=MARK),
@@ -76,29 +61,15 @@ def layer_map(
     if measured and cells:
         strength = f" at strength {Strength(measured.cells[0].alpha, measured.beta, measured.ramp)}"
     limit = limit or colour_limit([cell.change_percent for cell in cells.values()])
+    ticks = [f"≤ −{limit:g}%<br>better", "0", f"≥ +{limit:g}%<br>worse"]
     return figure.update_layout(
-        title=sweep_title(f"Change in perplexity{strength}", measured),
+        title=figures.sweep_title(f"Change in perplexity{strength}", measured),
         height=470,
         xaxis={"title": "Destination layer (shallow)", "range": [-0.55, layers - 1.45], "showgrid": False},
         yaxis={"title": "Source layer (deep)", "range": [0.45, layers - 0.45], "showgrid": False},
         legend={"x": 0.78, "xanchor": "right", "y": 0.01, "itemclick": False, "itemdoubleclick": False},
-        coloraxis={
-            "cmin": -limit,
-            "cmax": limit,
-            "colorscale": [BETTER, NEUTRAL, WORSE],
-            "showscale": bool(cells),
-            "colorbar": {
-                "tickvals": [-limit, 0, limit],
-                "ticktext": [f"≤ −{limit:g}%<br>better", "0", f"≥ +{limit:g}%<br>worse"],
-                "x": 0.79,
-                "y": 0.02,
-                "yanchor": "bottom",
-                "len": 0.55,
-                "thickness": 10,
-                "outlinewidth": 0,
-                "xpad": 0,
-            },
-        },
+        coloraxis={"cmin": -limit, "cmax": limit, "colorscale": [BETTER, NEUTRAL, WORSE], "showscale": bool(cells)},
+        coloraxis_colorbar=_COLOUR_BAR | {"tickvals": [-limit, 0, limit], "ticktext": ticks},
     )
 
 

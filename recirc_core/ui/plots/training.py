@@ -5,25 +5,22 @@ import plotly.graph_objects as go
 
 from recirc_core.experiments import Bars
 from recirc_core.storage.schemas import Evaluation, LossCurve
-from recirc_core.ui.plots.figures import BETTER, MARK, bar_chart, blank_figure, title
+from recirc_core.ui.plots.figures import BETTER, MARK, bar_chart, blank_figure, change_axis, title
 
 _SMALLEST_NATS_SCALE = 0.05
 
 
 def loss_curve(curve: LossCurve, steps: int) -> go.Figure:
     deltas = pd.Series(curve.trained) - pd.Series(curve.plain)
-    x, reach = list(range(1, len(deltas) + 1)), 1.1 * max(_SMALLEST_NATS_SCALE, deltas.abs().max())
+    x = list(range(1, len(deltas) + 1))
     figure = blank_figure(
         go.Scatter(x=x, y=deltas.tolist(), name="each step", mode="markers", marker_color=MARK),
         go.Scatter(x=x, y=deltas.rolling(8, 1).mean().tolist(), name="last eight", mode="lines", line_color=BETTER),
     )
-    return figure.update_layout(
-        title=title("Training loss, against the plain model", "On the training text, so it proves nothing yet."),
-        height=320,
-        xaxis={"title": "Step", "range": [0, steps + 1]},
-        yaxis={"title": "Change in surprise (nats)", "range": [-reach, reach], "zeroline": True},
-        legend={"orientation": "h", "y": 1, "yanchor": "top"},
-    )
+    figure.update_xaxes(title="Step", range=[0, steps + 1])
+    figure.update_yaxes(change_axis(deltas, _SMALLEST_NATS_SCALE, in_nats=True))
+    heading = title("Training loss, against the plain model", "On the training text, so it proves nothing yet.")
+    return figure.update_layout(title=heading, height=320, legend={"orientation": "h", "y": 1, "yanchor": "top"})
 
 
 def by_position(result: Evaluation) -> go.Figure:

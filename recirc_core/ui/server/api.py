@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 from pydantic import Field
 
-from recirc_core.data.dataset import from_pasted
+from recirc_core.data import from_pasted
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments.score import score as score_text
@@ -89,22 +89,17 @@ def add_endpoints(service: Service) -> None:
 
         yield from _replies(start)
 
+    def describe(name: str) -> dict[str, Any]:
+        try:
+            info = catalog.info(name)
+        except InputError as error:
+            return {"name": name, "problem": str(error)}
+        settings, mixers = ([each.model_dump(mode="json") for each in kind] for kind in (info.settings, info.mixers))
+        return {"name": name, "layers": info.layers, "chats": info.chats, "settings": settings, "mixers": mixers}
+
     def models() -> list[dict[str, Any]]:
         """The models on offer, with their number of layers, preset settings and mixers."""
-        listed: list[dict[str, Any]] = []
-        for name in catalog.names:
-            try:
-                info = catalog.info(name)
-            except InputError as error:
-                listed.append({"name": name, "problem": str(error)})
-            else:
-                settings, mixers = (
-                    [each.model_dump(mode="json") for each in kind] for kind in (info.settings, info.mixers)
-                )
-                listed.append(
-                    {"name": name, "layers": info.layers, "chats": info.chats, "settings": settings, "mixers": mixers}
-                )
-        return listed
+        return list(map(describe, catalog.names))
 
     for endpoint in (compare, score, models):
         add_endpoint(endpoint, JOBS_AT_ONCE)

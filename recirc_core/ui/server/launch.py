@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 from urllib.request import getproxies
 
 import gradio as gr
 from starlette.middleware import Middleware
-from starlette.requests import Request
 from starlette.responses import FileResponse
 from starlette.routing import Route
 
@@ -23,22 +23,13 @@ from recirc_core.storage.mixers import MAX_MIXER_BYTES
 from recirc_core.ui.components.jobs import JOBS_AT_ONCE
 from recirc_core.ui.components.widgets import PLOTLY_ROUTE, script
 from recirc_core.ui.page import Page
-from recirc_core.ui.server.gradio_internals import (
-    REFUSED_ROUTES,
-    clean_up_periodically,
-    poll_less_often,
-    uploaded_paths,
-)
+from recirc_core.ui.server import gradio_internals as internals
 from recirc_core.ui.server.uploads import BoundedUploads
 
+_PLOTLY = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
 # The visitor's own fonts, since Gradio's default ones come from another host.
-THEME = gr.themes.Base(
-    primary_hue="violet",
-    neutral_hue="slate",
-    font=["system-ui", "sans-serif"],
-    font_mono=["ui-monospace", "monospace"],
-    spacing_size="sm",
-).set(
+_FONTS: dict[str, Any] = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
+THEME = gr.themes.Base(primary_hue="violet", neutral_hue="slate", spacing_size="sm", **_FONTS).set(
     button_primary_background_fill="*primary_600",
     button_primary_background_fill_hover="*primary_700",
     button_secondary_background_fill="*neutral_100",
@@ -60,17 +51,18 @@ def launch(models: Sequence[str], port: int | None) -> None:
         print(service.catalog.notice, file=sys.stderr)
     try:
         blocks = Page(service).blocks.queue(max_size=64)
-        poll_less_often(blocks)
+        internals.poll_less_often(blocks)
         service.start()
-        clean_up_periodically(blocks)
-        bounded = Middleware(BoundedUploads, kept=uploaded_paths(blocks))
+        internals.clean_up_periodically(blocks)
+        bounded = Middleware(BoundedUploads, kept=internals.uploaded_paths(blocks))
+        plotly = Route(f"/{PLOTLY_ROUTE}", lambda _: FileResponse(_PLOTLY, headers={"Cache-Control": "max-age=86400"}))
         blocks.launch(
             server_port=port,
             theme=THEME,
             css_paths=bundled("assets") / "style.css",
             head=f"<script>{script('page')}</script>",
             favicon_path=bundled("assets") / "icon.svg",
-            app_kwargs={"routes": [Route(f"/{PLOTLY_ROUTE}", _plotly), *REFUSED_ROUTES], "middleware": [bounded]},
+            app_kwargs={"routes": [plotly, *internals.REFUSED_ROUTES], "middleware": [bounded]},
             auth=logins or None,
             max_threads=2 * JOBS_AT_ONCE,  # so that jobs, which mostly wait, leave threads for clicks
             max_file_size=MAX_MIXER_BYTES,
@@ -92,8 +84,3 @@ def _exempt_self_from_proxy() -> None:
         # Setting no_proxy alone would hide the proxies that Windows and macOS keep in their own settings.
         os.environ.update({f"{scheme}_proxy": address for scheme, address in proxies.items()})
         os.environ["no_proxy"] = ",".join(filter(None, [proxies.get("no"), *own]))
-
-
-def _plotly(request: Request) -> FileResponse:
-    path = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
-    return FileResponse(path, headers={"Cache-Control": "max-age=86400"})

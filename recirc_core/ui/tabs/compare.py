@@ -8,24 +8,19 @@ from recirc_core.errors import InputError
 from recirc_core.experiments.compare import MAX_PROMPT_TOKENS
 from recirc_core.experiments.examples import Example, examples, harmful_setting
 from recirc_core.storage.schemas import MAX_PROMPT_CHARACTERS, Answers
-from recirc_core.ui.components import views
-from recirc_core.ui.components.controls import Controls
-from recirc_core.ui.components.jobs import Jobs, Updates
+from recirc_core.ui.components import Controls, Jobs, OwnText, Updates, views
 from recirc_core.ui.components.map_panel import MapPanel
-from recirc_core.ui.components.own_text import OwnText
 from recirc_core.ui.components.result_panel import ResultPanel
-from recirc_core.ui.components.widgets import Values, html
+from recirc_core.ui.components.widgets import Values, html, row
 
 
 class CompareTab:
     def __init__(self, jobs: Jobs, controls: Controls, own: OwnText) -> None:
         self.jobs, self.controls = jobs, controls
-        info = controls.catalog.default
+        info, first = controls.catalog.default, controls.catalog.default.settings[0]
         with gr.Row(elem_id="first-screen"):
             with gr.Column(scale=2, min_width=220):
-                self.diagram = html(
-                    views.render("diagram.stack", info.layers, info.settings[0].setting), elem_id="diagram"
-                )
+                self.diagram = html(views.render("diagram.stack", info.layers, first.setting), elem_id="diagram")
             with gr.Column(scale=5, min_width=320):
                 self.map = MapPanel(jobs, controls, own)
             with gr.Column(scale=5, min_width=320):
@@ -42,15 +37,9 @@ class CompareTab:
     def _lay_out_request(self) -> tuple[gr.Button, list[gr.Button]]:
         controls = self.controls
         with gr.Group():
-            with gr.Row():
-                for choice in (controls.picker.method, controls.alpha):
-                    choice.render()
-            with gr.Row(elem_id="fixed-controls"):
-                for control in (controls.source, controls.destination, controls.preset):
-                    control.render()
-            with gr.Row(elem_id="adaptive-controls"):
-                controls.picker.mixer.render()
-                controls.picker.upload.render()
+            row(controls.picker.method, controls.alpha)
+            row(controls.source, controls.destination, controls.preset, elem_id="fixed-controls")
+            row(controls.picker.mixer, controls.picker.upload, elem_id="adaptive-controls")
         self.origin = html(views.render("page.origin", controls.catalog.default.settings[0]), elem_id="origin")
         controls.prompt.render()
         with gr.Row(elem_id="examples"):
@@ -58,14 +47,9 @@ class CompareTab:
         start = self.jobs.start_button("Compare", "compare", "stop")
         self.status = self.jobs.status_line("status")
         with gr.Accordion("More options", open=False):
-            for row in (
-                (controls.max_new_tokens, controls.temperature, controls.seed),
-                (controls.beta, controls.ramp, controls.prefill),
-                (controls.bos, controls.time_exact),
-            ):
-                with gr.Row():
-                    for option in row:
-                        option.render()
+            row(controls.max_new_tokens, controls.temperature, controls.seed)
+            row(controls.beta, controls.ramp, controls.prefill)
+            row(controls.bos, controls.time_exact)
             html(views.render("page.limits", MAX_PROMPT_TOKENS, MAX_PROMPT_CHARACTERS))
         return start, chips
 

@@ -6,20 +6,14 @@ from functools import partial
 from typing import Any
 
 import gradio as gr
-import pandas as pd
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, Dataset
+from recirc_core.data import HELD_OUT_PASSAGES, Dataset
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import PageEntry
 from recirc_core.experiments.registry import Experiment, all_experiments, type_and_help
 from recirc_core.settings import Setting, Strength
-from recirc_core.storage import csv_export
-from recirc_core.ui.components import views
-from recirc_core.ui.components.controls import Controls
-from recirc_core.ui.components.jobs import Jobs, Updates
-from recirc_core.ui.components.own_text import BUNDLED, OwnText
-from recirc_core.ui.components.session import Session
+from recirc_core.ui.components import BUNDLED, Controls, Jobs, OwnText, Session, Updates, views
 from recirc_core.ui.components.widgets import INSTANT, Values, chart, download, drawing, html, script
 from recirc_core.ui.plots.summaries import summary_figures
 
@@ -69,11 +63,10 @@ class ExperimentsTab:
         setting, strength = controls.setting(values), controls.strength(values)
         options = page_options(declared, info.layers, setting, strength, dataset, controls.reading(values) | picked)
         declared.import_modules()  # on this thread, so that nobody else's job waits for it
-        result = yield from self.jobs.run(
-            values, info.name, partial(declared.function, **options | dict(entry.options))
-        )
+        spec = partial(declared.function, **options | dict(entry.options))
+        result = yield from self.jobs.run(values, info.name, spec)
         values[self.jobs.session].experiment, summary = (declared, entry, result), declared.summary(result)
-        shown = dict(zip(self.charts, map(drawing, summary_figures(summary, info.layers)), strict=False))
+        shown = {self.charts[at]: drawing(figure) for at, figure in enumerate(summary_figures(summary, info.layers))}
         shown[self.summary] = views.render("experiment.summary", summary) if summary.headline else ""
         shown[self.panel] = views.render(*summary.panel) if summary.panel else ""
         yield dict.fromkeys([self.status, *self.outputs], "") | shown
@@ -84,20 +77,11 @@ def takes_text(declared: Experiment) -> bool:
 
 
 def page_options(
-    declared: Experiment,
-    layers: int,
-    setting: Setting,
-    strength: Strength,
-    dataset: Dataset,
-    by_name: dict[str, object],
+    declared: Experiment, layers: int, setting: Setting, strength: Strength, dataset: Dataset, by_name: dict[str, Any]
 ) -> dict[str, object]:
     """The options that the page's controls fill in."""
-    by_type = {
-        Intervention: as_intervention(setting),
-        Strength: strength,
-        Dataset: dataset,
-        Sequence[Dataset]: [dataset],
-    }
+    texts = {Dataset: dataset, Sequence[Dataset]: [dataset]}
+    by_type = texts | {Intervention: as_intervention(setting), Strength: strength}
     by_name = by_name | {"stride": max(1, round(layers / _LAYERS_IN_A_COARSE_MAP))}
     if by_name.get("bos"):  # A ticked box leaves it to the experiment, and a harness task to the tokenizer.
         del by_name["bos"]
@@ -118,5 +102,4 @@ def _as_json(session: Session) -> tuple[str, str]:
 
 def _as_csv(session: Session) -> tuple[str, str]:
     declared, _, result = _last(session)
-    tables = [declared.table(result)] if declared.table else [*declared.summary(result).tables.values()]
-    return f"{declared.name}.csv", csv_export.to_csv(pd.concat(tables or [pd.DataFrame()]))
+    return f"{declared.name}.csv", declared.to_csv(result)

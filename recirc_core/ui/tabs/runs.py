@@ -2,18 +2,14 @@
 
 import gradio as gr
 
+from recirc_core.data import clean
 from recirc_core.data.dataset import prompts_of
-from recirc_core.data.reader import clean
 from recirc_core.errors import Busy, InputError, Paused
 from recirc_core.jobs import stage
 from recirc_core.storage import csv_export
-from recirc_core.ui.components import views
-from recirc_core.ui.components.controls import Controls
+from recirc_core.ui.components import INSTANT, Controls, Jobs, Session, Updates, Values, download, html, views
 from recirc_core.ui.components.file_input import FileInput
-from recirc_core.ui.components.jobs import Jobs, Updates
 from recirc_core.ui.components.result_panel import ResultPanel, shown_run
-from recirc_core.ui.components.session import Session
-from recirc_core.ui.components.widgets import INSTANT, Values, download, html
 
 PINNED_RUNS = "Pinned runs"
 MAX_PINNED = 100
@@ -25,9 +21,8 @@ class RunsTab:
         self.current_setting = html()
         with gr.Row():
             with gr.Column():
-                self.prompts = gr.Textbox(
-                    label="Run a list of prompts, one on each line", lines=10, max_lines=10, elem_id="prompt-list"
-                )
+                label = "Run a list of prompts, one on each line"
+                self.prompts = gr.Textbox(label=label, lines=10, max_lines=10, elem_id="prompt-list")
             with gr.Column():
                 self.files = FileInput(jobs.service, "prompt-files", prompts_of, "prompt")
                 self.files.render()
@@ -59,7 +54,7 @@ class RunsTab:
 
     def run_list(self, values: Values) -> Updates:
         session, info = values[self.jobs.session], self.controls.info(values)
-        prompts = _lines(values[self.prompts] or "")
+        prompts = [line for line in clean(values[self.prompts] or "").split("\n") if line.strip()]
         for file in self.files.read(values):
             prompts += self.files.parse(values, file)
         if not prompts:
@@ -85,15 +80,9 @@ class RunsTab:
         yield {self.status: views.problem(" ".join(problems)) if problems else ""}
 
 
-def _lines(text: str) -> list[str]:
-    return [line for line in clean(text).split("\n") if line.strip()]
-
-
 def _check_room(session: Session, more: int) -> None:
-    if len(session.pinned) + more > MAX_PINNED:
-        raise InputError(
-            f"The table holds at most {MAX_PINNED} runs, and this would make {len(session.pinned) + more:,}."
-        )
+    if (total := len(session.pinned) + more) > MAX_PINNED:
+        raise InputError(f"The table holds at most {MAX_PINNED} runs, and this would make {total:,}.")
 
 
 def _table_csv(session: Session) -> tuple[str, str]:

@@ -4,17 +4,12 @@ from functools import partial
 
 import gradio as gr
 
-from recirc_core.data.windows import DEFAULT_WINDOW
+from recirc_core.data import DEFAULT_WINDOW
 from recirc_core.engine import as_intervention
-from recirc_core.errors import InputError
 from recirc_core.experiments.score import score
-from recirc_core.storage import csv_export
-from recirc_core.ui.components.controls import Controls
-from recirc_core.ui.components.jobs import Jobs, Updates
+from recirc_core.ui.components import Controls, Jobs, Updates, Values, budget_picker, download, html
 from recirc_core.ui.components.own_text import SCORE_BUDGETS, OwnText
-from recirc_core.ui.components.score_panel import ScorePanel
-from recirc_core.ui.components.session import Session
-from recirc_core.ui.components.widgets import Values, budget_picker, download, html
+from recirc_core.ui.components.score_panel import ScorePanel, tokens_csv
 
 
 class ScoreTab:
@@ -24,19 +19,17 @@ class ScoreTab:
         with gr.Row():
             with gr.Column():
                 own.pasted.render()
-                self.budget = budget_picker(
-                    "Read up to", SCORE_BUDGETS, 2048, f"From the start, in windows of {DEFAULT_WINDOW:,}."
-                )
+                hint = f"From the start, in windows of {DEFAULT_WINDOW:,}."
+                self.budget = budget_picker("Read up to", SCORE_BUDGETS, 2048, hint)
             with gr.Column():
                 own.files.render()
         start = self.jobs.start_button("Score this text", "score")
         self.status = self.jobs.status_line("score-status")
         self.panel = ScorePanel("text-deltas", jobs.session, lambda session: session.score)
         with gr.Row():
-            download("Download these tokens (CSV)", _tokens_csv, jobs.session, self.status)
-        jobs.on(
-            start.click, self.run, [*controls.of_measuring, *own.inputs, self.budget], self.panel.outputs, self.status
-        )
+            download("Download these tokens (CSV)", lambda state: tokens_csv(state.score), jobs.session, self.status)
+        inputs = [*controls.of_measuring, *own.inputs, self.budget]
+        jobs.on(start.click, self.run, inputs, self.panel.outputs, self.status)
 
     def run(self, values: Values) -> Updates:
         controls, session = self.controls, values[self.jobs.session]
@@ -46,9 +39,3 @@ class ScoreTab:
         job = self.jobs.service.run(values[controls.model], spec, "medium")
         session.score = yield from self.jobs.follow(values, job)
         yield {self.status: ""} | self.panel.showing(session.score)
-
-
-def _tokens_csv(session: Session) -> tuple[str, str]:
-    if session.score is None:
-        raise InputError("Score a text first.")
-    return "tokens.csv", csv_export.to_csv(csv_export.token_table(session.score))

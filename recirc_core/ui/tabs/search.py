@@ -1,20 +1,15 @@
 """Looking for a setting: the strength curve of one pair, and the whole search with its held-out verdict."""
 
 from functools import partial
-from typing import Any
 
 import gradio as gr
 
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, every_strength, strength_curve
 from recirc_core.experiments.tune import tune, tuning_seconds
 from recirc_core.serving.idle import QUICK_MAP_TOKENS
-from recirc_core.storage.schemas import Sweep
-from recirc_core.ui.components import views
-from recirc_core.ui.components.controls import Controls
-from recirc_core.ui.components.jobs import Jobs, Updates
+from recirc_core.storage import Sweep
+from recirc_core.ui.components import Controls, Jobs, OwnText, Session, Updates, views
 from recirc_core.ui.components.map_panel import MapPanel
-from recirc_core.ui.components.own_text import OwnText
-from recirc_core.ui.components.session import Session
 from recirc_core.ui.components.widgets import INSTANT, Values, budget_picker, chart, drawing, html
 from recirc_core.ui.plots.curves import strength_plot
 
@@ -25,12 +20,8 @@ class SearchTab:
         self.current_setting = html()
         with gr.Row():
             self.text = own.chooser()
-            self.budget = budget_picker(
-                "Text for each pair in the search",
-                [QUICK_MAP_TOKENS, 512, 1024],
-                QUICK_MAP_TOKENS,
-                "The later stages use more.",
-            )
+            sizes, hint = [QUICK_MAP_TOKENS, 512, 1024], "The later stages use more."
+            self.budget = budget_picker("Text for each pair in the search", sizes, QUICK_MAP_TOKENS, hint)
         with gr.Row():
             with gr.Column():
                 html(views.render("page.about_search"))
@@ -52,11 +43,8 @@ class SearchTab:
 
     def cleared(self, session: Session) -> Values:
         session.found = None
-        return {
-            self.verdict: "",
-            self.curve_status: "",
-            self.use_button: gr.update(visible=False),
-        } | self._showing_curve(session, None)
+        blank = {self.verdict: "", self.curve_status: "", self.use_button: gr.update(visible=False)}
+        return blank | self._showing_curve(session, None)
 
     def estimate(self, values: Values) -> Values:
         info, setting = self.controls.info(values), self.controls.fixed(values)
@@ -71,32 +59,20 @@ class SearchTab:
     def find(self, values: Values) -> Updates:
         controls, session = self.controls, values[self.jobs.session]
         info, dataset = controls.info(values), self.own.dataset(values, values[self.text])
-        options: dict[str, Any] = {
-            "strength": controls.strength(values),
-            "max_tokens": values[self.budget],
-        } | controls.reading(values)
-
-        def show(measured: Sweep) -> Values:
-            session.owns_heatmap = True
-            return self.heatmap.showing(session, info, measured)
-
+        options = {"strength": controls.strength(values), "max_tokens": values[self.budget]} | controls.reading(values)
+        show = partial(self.heatmap.showing_own, session, info)
         yield {self.use_button: gr.update(visible=False)}
         tuning = yield from self.jobs.run(values, info.name, partial(tune, dataset=dataset, **options), show)
         session.found = tuning.setting
         label = f"Use {tuning.setting}" if tuning.helps else f"Try {tuning.setting} anyway"
-        verdict = {
-            self.verdict: views.render("score.tuning", tuning),
-            self.use_button: gr.update(value=label, visible=True),
-        }
+        button = gr.update(value=label, visible=True)
+        verdict = {self.verdict: views.render("score.tuning", tuning), self.use_button: button}
         yield verdict | show(tuning.heatmap) | self._showing_curve(session, tuning.curve)
 
     def draw_curve(self, values: Values) -> Updates:
         controls, session = self.controls, values[self.jobs.session]
-        options: dict[str, Any] = {
-            "setting": controls.fixed(values),
-            "dataset": self.own.dataset(values, values[self.text]),
-        }
-        spec = partial(strength_curve, **options, **controls.reading(values))
+        setting, dataset = controls.fixed(values), self.own.dataset(values, values[self.text])
+        spec = partial(strength_curve, dataset=dataset, setting=setting, **controls.reading(values))
         measured = yield from self.jobs.run(values, values[controls.model], spec)
         yield {self.curve_status: views.render("score.curve", measured)} | self._showing_curve(session, measured)
 

@@ -7,37 +7,28 @@ from typing import get_args
 
 import gradio as gr
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
-from recirc_core.data.splits import split_for_training
+from recirc_core.data import HELD_OUT_PASSAGES, TUNING_PASSAGES, split_for_training
 from recirc_core.errors import InputError
 from recirc_core.experiments.train import TrainJob
-from recirc_core.models.mixer_networks import Variant
+from recirc_core.models import Variant
 from recirc_core.storage import TrainedMixer
 from recirc_core.storage.mixers import zipped
 from recirc_core.storage.schemas import LossCurve, TrainConfig
 from recirc_core.training.config import MixerConfig, train_config
-from recirc_core.ui.components import views
-from recirc_core.ui.components.controls import Controls
-from recirc_core.ui.components.jobs import Jobs, Updates
-from recirc_core.ui.components.own_text import BUNDLED, OwnText
-from recirc_core.ui.components.session import Session
-from recirc_core.ui.components.widgets import INSTANT, Values, budget_picker, chart, download, drawing, html
+from recirc_core.ui.components import BUNDLED, Controls, Jobs, OwnText, Session, Updates, views
+from recirc_core.ui.components.widgets import INSTANT, Values, budget_picker, chart, download, drawing, html, menu
 from recirc_core.ui.plots.training import by_position, loss_curve
 
 
 class TrainTab:
     def __init__(self, jobs: Jobs, controls: Controls, own: OwnText) -> None:
-        self.jobs, self.controls, self.own = jobs, controls, own
+        self.jobs, self.controls, self.own, session = jobs, controls, own, jobs.session
         html(views.render("mixer.about_training"))
         with gr.Row():
             self.text = own.chooser("Train on")
             kinds = [(variant.replace("-", " "), variant) for variant in reversed(get_args(Variant))]
-            self.variant = gr.Dropdown(
-                kinds, label="Kind of mixer", info="The first did best in the paper.", filterable=False
-            )
-            self.steps = gr.Dropdown(
-                [5, 15, 30, 60, 200], value=15, label="Steps", info="Each reads four windows.", filterable=False
-            )
+            self.variant = menu(kinds, label="Kind of mixer", info="The first did best in the paper.")
+            self.steps = menu([5, 15, 30, 60, 200], value=15, label="Steps", info="Each reads four windows.")
             self.window = budget_picker("Window", [64, 128, 512, 1024], 128, "A gain seldom lasts beyond this length.")
         self.options = [self.variant, self.steps, self.window]
         self.start = self.jobs.start_button("Train", "train", "stop-training")
@@ -46,9 +37,7 @@ class TrainTab:
         self.verdict = html(elem_id="train-verdict")
         with gr.Row(visible=False) as self.actions:
             use = gr.Button("Use this mixer", size="md", elem_id="use-mixer")
-            download(
-                "Download it (zip)", lambda session: ("mixer.zip", zipped(_trained(session))), jobs.session, self.status
-            )
+            download("Download it (zip)", lambda state: ("mixer.zip", zipped(_trained(state))), session, self.status)
         with gr.Row():
             self.curve = chart(elem_id="loss-curve")
             self.by_position = chart(elem_id="by-position")
@@ -57,7 +46,7 @@ class TrainTab:
         inputs = [*controls.of_measuring, *own.inputs, self.text, *self.options]
         jobs.on(self.start.click, self.train, inputs, self.outputs, self.status)
         jobs.on(self.keep.click, partial(self._follow, end_here=True), [], self.outputs, self.status)
-        use.click(self.use, jobs.session, [*controls.picker.inputs, self.status], **INSTANT)
+        use.click(self.use, session, [*controls.picker.inputs, self.status], **INSTANT)
 
     def estimate(self, values: Values) -> Values:
         info, (method, config) = self.controls.info(values), self._plan(values)
@@ -88,25 +77,19 @@ class TrainTab:
         def show(curve: LossCurve) -> Values:
             if not curve.trained:
                 return {}
-            return {
-                self.curve: drawing(loss_curve(curve, train_job.config.steps)),
-                self.keep: gr.update(visible=True),
-                self.verdict: views.render("mixer.stoppable"),
-                self.actions: gr.update(visible=False),
-                self.by_position: "",
-            }
+            shown = self._showing(views.render("mixer.stoppable"), finished=False)
+            return shown | {self.curve: drawing(loss_curve(curve, train_job.config.steps)), self.by_position: ""}
 
         spec = partial(train_job.run, folder=Path(folder.name), end_here=end_here)
         mixer, warnings = yield from self.jobs.run(values, train_job.model, spec, show)
         session.trained = mixer
-        yield {
-            self.status: "",
-            self.keep: gr.update(visible=False),
-            self.actions: gr.update(visible=True),
-            self.verdict: views.render("mixer.trained", mixer, warnings),
-            self.curve: drawing(loss_curve(mixer.curve, mixer.steps)),
-            self.by_position: drawing(by_position(mixer.held_out[0])),
-        }
+        shown = self._showing(views.render("mixer.trained", mixer, warnings), finished=True)
+        shown[self.curve] = drawing(loss_curve(mixer.curve, mixer.steps))
+        yield shown | {self.by_position: drawing(by_position(mixer.held_out[0])), self.status: ""}
+
+    def _showing(self, verdict: str, finished: bool) -> Values:
+        buttons = {self.keep: gr.update(visible=not finished), self.actions: gr.update(visible=finished)}
+        return {self.verdict: verdict, **buttons}
 
     def use(self, session: Session) -> Values:
         try:
@@ -117,10 +100,8 @@ class TrainTab:
 
     def _plan(self, values: Values) -> tuple[MixerConfig, TrainConfig]:
         pair, variant = self.controls.fixed(values), values[self.variant]
-        sizes = {"steps": values[self.steps], "window": values[self.window]}
-        return MixerConfig(pair.source, pair.destination, variant), train_config(
-            variant, **sizes, bos=values[self.controls.bos]
-        )
+        options = {"steps": values[self.steps], "window": values[self.window], "bos": values[self.controls.bos]}
+        return MixerConfig(pair.source, pair.destination, variant), train_config(variant, **options)
 
 
 def _trained(session: Session) -> TrainedMixer:

@@ -4,32 +4,21 @@ from typing import Annotated, Any
 
 import pandas as pd
 
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, Dataset
-from recirc_core.data.windows import DEFAULT_WINDOW, Cutter, TextUse
+from recirc_core.data import DEFAULT_WINDOW, HELD_OUT_PASSAGES, Cutter, Dataset, TextUse
 from recirc_core.engine import Intervention
-from recirc_core.experiments import formatting
-from recirc_core.experiments.context import Context
+from recirc_core.experiments import PAPER, Bars, Context, Measured, Summary, formatting
 from recirc_core.experiments.registry import Bos, MaxTokens, PageEntry, WindowSize, experiment
-from recirc_core.experiments.summaries import PAPER, Bars, Measured, Summary
 from recirc_core.experiments.tokens.single import COMMON_LAGS, Average, later_deltas, single_token_effects
 from recirc_core.experiments.tokens.word_classes import WordClass, word_class_effects
 from recirc_core.jobs import Job, Meter, stage
 from recirc_core.records import count_of
 from recirc_core.settings import whole_number
 
+_ONE = "Run it, then click a token to recirculate only that one, and see which later tokens gain or lose."
+_MANY = "Single tokens by distance and by position, and each part of speech, on 384 tokens of English."
 _PAGES = [
-    PageEntry(
-        "Recirculate one token",
-        "Run it, then click a token to recirculate only that one, and see which later tokens gain or lose.",
-        "recirc tokens FILE --position N",
-        {"max_tokens": 160, "one": True},
-    ),
-    PageEntry(
-        "Which tokens matter",
-        "Single tokens by distance and by position, and each part of speech, on 384 tokens of English.",
-        "recirc tokens FILE...",
-        {"max_tokens": 384, "samples": 36},
-    ),
+    PageEntry("Recirculate one token", _ONE, "recirc tokens FILE --position N", {"max_tokens": 160, "one": True}),
+    PageEntry("Which tokens matter", _MANY, "recirc tokens FILE...", {"max_tokens": 384, "samples": 36}),
 ]
 
 
@@ -58,7 +47,7 @@ class Influence(Measured):
         )
 
 
-class TokenStudy(Measured):
+class TokenAverages(Measured):
     text: TextUse
     by_lag: dict[str, Average]
     by_position: dict[str, Average]
@@ -82,6 +71,7 @@ class TokenStudy(Measured):
         better = ", ".join(name for name, each in differences.items() if each.helps) or "none"
         worse = ", ".join(name for name, each in differences.items() if each.harms) or "none"
         lags = {name: (each.mean, each.interval) for name, each in self.by_lag.items()}
+        lasting = Bars("How long it lasts", "Tokens later", lags, "nats")
         return Summary(
             f"Word classes that did better than random tokens, beyond noise: {better}. Worse: {worse}.",
             {
@@ -92,10 +82,7 @@ class TokenStudy(Measured):
             f"{self.conditions} {formatting.text_used(self.text)} With this many rows, one may look real by chance.",
             PAPER["experiments"]["tokens"],
             self.warnings(self.text.window),
-            [
-                Bars("How long it lasts", "Tokens later", lags, "nats"),
-                Bars.of("Against random tokens", "Class", differences),
-            ],
+            [lasting, Bars.of("Against random tokens", "Class", differences)],
         )
 
 
@@ -111,7 +98,7 @@ def tokens(
     window: WindowSize = DEFAULT_WINDOW,
     bos: Bos = True,
     one: Annotated[bool, None] = False,  # With no position it only lists the tokens, to pick one from.
-) -> Job[Influence | TokenStudy]:
+) -> Job[Influence | TokenAverages]:
     """Which tokens matter: averages by lag, by position and by part of speech, or the effect of one."""
     one = one or position is not None
     windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread=not one)
@@ -126,4 +113,4 @@ def tokens(
     singles = single_token_effects(context, windows, intervention, whole_number("number of samples", samples, 1))
     by_lag, by_position = yield from stage(singles, "Recirculating single tokens", 0, 0.4)
     classes = yield from stage(word_class_effects(context, windows, intervention), "Recirculating word classes", 0.4, 1)
-    return TokenStudy(**label, text=windows.use, by_lag=by_lag, by_position=by_position, by_word_class=classes)
+    return TokenAverages(**label, text=windows.use, by_lag=by_lag, by_position=by_position, by_word_class=classes)
