@@ -5,10 +5,10 @@ import os
 import sys
 
 from recirc_core.cli import main
-from recirc_core.interrupts import exit_at_once_on_interrupt
+from recirc_core.startup import slow_imports
 
 if __name__ == "__main__":
     if "SPACES_ZERO_GPU" in os.environ:
-        with exit_at_once_on_interrupt():
+        with slow_imports():
             importlib.import_module("spaces")  # It must come before torch.
     main(["serve", *sys.argv[1:]])

@@ -1,10 +1,10 @@
 import sys
 
 from recirc_core.errors import InputError
-from recirc_core.interrupts import exit_at_once_on_interrupt
+from recirc_core.startup import slow_imports
 
 if __name__ == "__main__":
-    with exit_at_once_on_interrupt():
+    with slow_imports():
         import typer
 
         from recirc_core.bench.command import bench

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from recirc_core.interrupts import exit_at_once_on_interrupt
 from recirc_core.serving.config import server_config
 from recirc_core.serving.deployment import Space
 from recirc_core.serving.deployment import deploy as upload
+from recirc_core.startup import slow_imports
 
 Models = Annotated[list[str] | None, Option(help="Repeat it to offer several; the first is the default.")]
 _HARDWARE = "A new Space gets zero-a10g, which is ZeroGPU. Others may cost money."
@@ -19,7 +19,7 @@ def serve(
     model: Models = None,
 ) -> None:
     """Open the explorer's page."""
-    with exit_at_once_on_interrupt():
+    with slow_imports():
         from recirc_core.ui.server.launch import launch  # No other command loads Gradio or the server.
 
     launch(model or [], port)

@@ -128,7 +128,7 @@ class TestScore:
 class TestSweep:
     def test_a_cell_is_what_score_gives(self, context):
         windows = Cutter(context.model, CORPUS, 80).from_start(200)
-        reports, result = reports_and_result(measure_cells(context, windows, PAIRS, stop_early=False))
+        reports, result = reports_and_result(measure_cells(context, windows, PAIRS, "auto", stop_early=False))
         assert {(cell.source, cell.destination) for cell in result.cells} == {
             (s, d) for s in range(6) for d in range(s)
         }
@@ -145,10 +145,10 @@ class TestSweep:
     def test_it_resumes_from_the_cache(self, context, computed):
         windows = Cutter(context.model, CORPUS).from_start(40)
         stopped = next(
-            r.so_far for r in measure_cells(context, windows, PAIRS) if r.so_far and len(r.so_far.cells) == 5
+            r.so_far for r in measure_cells(context, windows, PAIRS, "auto") if r.so_far and len(r.so_far.cells) == 5
         )
         computed.clear()
-        assert finish(measure_cells(context, windows, PAIRS)).cells[:5] == stopped.cells
+        assert finish(measure_cells(context, windows, PAIRS, "auto")).cells[:5] == stopped.cells
         assert computed == PAIRS[5:]
 
     @pytest.mark.parametrize(("count", "cached_as"), [(3, "auto"), (15, "exact")])
@@ -164,7 +164,7 @@ class TestSweep:
         ids = [tiny.BOS, *context.model.generate([tiny.BOS], None, 200, temperature=0.2)]
         windows = tiny.windows_of(ids, ids[:50])
         ruinous, harmless = finish(
-            measure_cells(context, windows, [Recirculation(5, 0, alpha, "convex") for alpha in (1, 0.001)])
+            measure_cells(context, windows, [Recirculation(5, 0, alpha, "convex") for alpha in (1, 0.001)], "auto")
         ).cells
         assert (ruinous.approximate, ruinous.tokens) == (True, len(ids) - 1)
         assert (harmless.approximate, harmless.tokens) == (False, len(ids) + 48)

@@ -13,7 +13,7 @@ from recirc_core.data.dataset import HELD_OUT_PASSAGES, Dataset
 from recirc_core.data.hub_datasets import from_hub
 from recirc_core.data.windows import Cutter
 from recirc_core.engine import as_intervention
-from recirc_core.experiments import corpora, requests
+from recirc_core.experiments import corpora
 from recirc_core.experiments.looping import looped_losses
 from recirc_core.experiments.tasks.forced_choice import task
 from recirc_core.experiments.tasks.items import task_items
@@ -21,6 +21,7 @@ from recirc_core.experiments.tokens.influence import tokens
 from recirc_core.experiments.tokens.single import later_deltas, sample_positions, single_token_effects
 from recirc_core.experiments.tokens.word_classes import losses_with_only, token_classes
 from recirc_core.jobs import finish
+from recirc_core.models import batching
 from recirc_core.stats import Reply, Trial, accuracies
 from recirc_core.stats.accuracy import sign_flip_test
 from tests import definition, tiny
@@ -189,14 +190,14 @@ def test_a_task_scores_the_likeliest_spelling(context):
 
 
 def test_a_stopped_or_longer_task_redoes_no_finished_request(context, monkeypatch):
-    done, compute = [], requests.loglikelihoods
+    done, compute = [], batching.loglikelihoods
 
     def noting(prefixes, batch):
         rows = yield from compute(prefixes, batch)
         done.extend((request, prefixes.intervention) for request in batch)
         return rows
 
-    monkeypatch.setattr(requests, "loglikelihoods", noting)
+    monkeypatch.setattr(batching, "loglikelihoods", noting)
     run = partial(task, context, "context", intervention=as_intervention(MILD))
     with closing(run(limit=3)) as job:
         next(progress for progress in job if progress.fraction > 0.6)

@@ -1,5 +1,6 @@
 """Runs pickled jobs on a model that `spaces` pretends is on a GPU, and prints their results."""
 
+import gc
 import json
 import os
 import pickle
@@ -9,6 +10,7 @@ from pathlib import Path
 import torch
 
 if __name__ == "__main__":
+    gc.disable()  # for speed
     torch.version.cuda = torch.version.cuda or "13.0"
     vars(torch._C).setdefault("_cuda_init", None)  # `spaces` replaces it, and a CPU build has none
     from spaces.zero.torch import patching

@@ -62,7 +62,7 @@ def test_a_score_says_how_strongly_each_token_was_mixed(context, mixer):
     alphas = torch.linspace(0.05, 0.3, 32)
     network = new_network("constant-vectors", 32)
     network.logits.data[:32] = alphas.logit()
-    result = finish(score_windows(context, tiny.windows_of(IDS), with_network(mixer, network).intervention()))
+    result = finish(score_windows(context, tiny.windows_of(IDS), with_network(mixer, network).intervention(), "auto"))
     *strengths, last = (token.strength for token in result.tokens)
     assert 0.1 < min(strengths) < max(strengths) < 0.3
     assert last is None
