@@ -46,6 +46,7 @@ def screenshots(page: Page) -> None:
         expect(page.locator("#text-deltas-summary")).to_contain_text("noise")
         between("own-text.png", "#masthead", "#text-deltas-summary")
         open_tab(page, "Experiments")
+        page.get_by_role("radio", name="Instruction game", exact=True).check()
         page.locator("#run-study").click()
         expect(page.locator("#study-findings")).to_contain_text("accuracy")
         between("experiment.png", "#study", "#study-findings")

@@ -23,7 +23,9 @@ class Downloads(BaseHTTPRequestHandler):
             listing = {"id": "own/model", "sha": revision, "siblings": [{"rfilename": name} for name in files]}
             return self.reply(200, {}, json.dumps(listing).encode())
         if (content := files.get(parts[-1])) is None:
-            return self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": revision})
+            return self.reply(
+                404, {} if self.server.mirror else {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": revision}
+            )
         return self.reply(200, {"X-Repo-Commit": revision, "ETag": hashlib.sha256(content).hexdigest()}, content)
 
     do_HEAD = do_GET
@@ -48,7 +50,7 @@ class Downloads(BaseHTTPRequestHandler):
 @contextmanager
 def serving_models():
     with ThreadingHTTPServer(("127.0.0.1", 0), Downloads) as server:
-        server.commits, server.moves, server.refusal = {}, 0, None
+        server.commits, server.moves, server.refusal, server.mirror = {}, 0, None, False
         server.address = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server

@@ -26,9 +26,10 @@ def download_file(name: str, file: str) -> Path | None:
     commit = commit_of(name)
     try:
         return Path(hf_hub_download(name, file, revision=commit, etag_timeout=PROBE_SECONDS))
-    except errors.RemoteEntryNotFoundError:
-        return None
     except Exception as error:
+        # By its status, since a mirror's 404 may lack the header from which huggingface_hub tells a missing file.
+        if isinstance(refusal := _refusal(error), HfHubHTTPError) and refusal.response.status_code == 404:
+            return None
         raise _failure(name, error) from error
 
 
@@ -46,9 +47,7 @@ def download_snapshot(name: str, patterns: list[str]) -> Path:
 
 def cause_of(error: BaseException, file: str) -> str:
     """Why a file could not be had, for a name that is not a folder either."""
-    if not isinstance(error, HfHubHTTPError) and isinstance(error.__cause__, HfHubHTTPError):
-        error = error.__cause__  # A download reports a refusal as a missing local file.
-    match error:
+    match _refusal(error):
         case HfHubHTTPError(server_message=str(said)) if "fine-grained token" in said:
             return (
                 "it is gated, and your fine-grained token may not read gated models. At huggingface.co/settings/tokens "
@@ -66,5 +65,10 @@ def cause_of(error: BaseException, file: str) -> str:
     return "there is no such folder, and Hugging Face could not be reached"
 
 
+def _refusal(error: BaseException) -> BaseException:
+    """A download reports the server's refusal as a missing local file."""
+    return error if isinstance(error, HfHubHTTPError) else error.__cause__ or error
+
+
 def _failure(name: str, error: Exception) -> ModelUnavailable:
-    return ModelUnavailable(f"The download of {name} failed, and will resume next time: {error}")
+    return ModelUnavailable(f"The download of {name} failed, and will resume next time: {_refusal(error)}")

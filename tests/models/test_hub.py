@@ -16,7 +16,9 @@ def files_in(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-def test_every_file_comes_from_one_commit_though_main_moves(hub, checkpoint, model):
+@pytest.mark.parametrize("mirror", [False, True], ids=["the Hub", "a mirror, whose 404 has no headers"])
+def test_every_file_comes_from_one_commit_though_main_moves(hub, checkpoint, model, mirror):
+    hub.mirror = mirror
     hub.commits = {FIRST: files_in(checkpoint()), SECOND: files_in(checkpoint("phi", chats=True))}
     assert read_config("own/model").model_type == "gemma3_text"
     assert not has_chat_template("own/model")
