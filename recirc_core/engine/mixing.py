@@ -15,6 +15,10 @@ def at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def _relative_size(weights: Tensor, states: Tensor) -> Tensor:
+    return (weights * nn.functional.normalize(states, dim=-1)).square().sum(-1).sqrt()
+
+
 class Mixer(nn.Module):
     """z' = beta * z_d + alpha * (|z_d| / |z_s|) * z_s. A subclass says where alpha and beta come from."""
 
@@ -37,13 +41,14 @@ class Mixer(nn.Module):
         """[batch, tokens]: the size of what is mixed in, relative to z_d. For fixed coefficients that is alpha."""
         source = at_least_float32(z_s)
         alpha, _ = self.weights(at_least_float32(z_d), source, positions)
-        return (alpha * nn.functional.normalize(source, dim=-1)).square().sum(-1).sqrt()
+        return _relative_size(alpha, source)
 
     def share(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> float:
         """The source's share of the mix, which is alpha unless beta is small. One strong token is no recurrence."""
-        _, beta = self.weights(destination := at_least_float32(z_d), at_least_float32(z_s), positions)
-        added, kept = self.strengths(z_d, z_s, positions), beta * nn.functional.normalize(destination, dim=-1)
-        shares = added / (added + kept.norm(dim=-1)).clamp(1e-30, 1)
+        destination, source = at_least_float32(z_d), at_least_float32(z_s)
+        alpha, beta = self.weights(destination, source, positions)
+        added, kept = _relative_size(alpha, source), _relative_size(beta, destination)
+        shares = added / (added + kept).clamp(1e-30, 1)
         # Weights that follow z_s are feedback too, so they never count as weak.
         return max(float(shares.quantile(0.9)), STRONGEST_PARALLEL)
 
