@@ -14,6 +14,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	npx --yes @biomejs/biome@2.6.11 check --error-on-warnings
 
 figures: .venv/installed-dev browser
 	$(BIN)/python -m docs.figures screenshots

@@ -11,7 +11,7 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.serving.catalog import FALLBACK
-from tests.browser.helpers import box, chromium_path, open_tab, running_app
+from tests.browser.helpers import box, chromium_path, history, open_panel, press, run, running_app
 
 IMAGES = Path(__file__).parent / "images"
 
@@ -25,36 +25,35 @@ def screenshots(page: Page) -> None:
         assert last
         height = last["y"] + last["height"] - first["y"] + 16
         page.screenshot(
-            path=IMAGES / name, full_page=True, clip={"x": 0, "y": first["y"] - 8, "width": 1366, "height": height}
+            path=IMAGES / name,
+            full_page=True,
+            clip={"x": first["x"] - 8, "y": first["y"] - 8, "width": first["width"] + 16, "height": height},
         )
 
     with tempfile.TemporaryDirectory() as home, running_app(Path(home), RECIRC_MODELS=FALLBACK) as address:
         page.goto(address)
-        expect(page.locator("#measure")).to_contain_text("about")
-        between("explorer.png", "#masthead", "#answers")
-        page.locator("#compare").click()
-        expect(page.locator("#status")).to_contain_text("Done")
-        page.locator("#token-deltas .own", has_text="bank").last.click()
-        between("results.png", "#token-deltas-summary", "#timing")
-        open_tab(page, "Find a setting")
-        page.locator("#draw-curve").click()
-        expect(page.locator("#curve")).to_contain_text("at each strength")
-        between("curve.png", "#masthead", "#curve")
-        open_tab(page, "Your own text")
-        box(page, "own-text").fill(HELD_OUT_PASSAGES.texts[0])
-        page.locator("#score").click()
-        expect(page.locator("#text-deltas-summary")).to_contain_text("noise")
-        between("own-text.png", "#masthead", "#text-deltas-summary")
-        open_tab(page, "Experiments")
-        page.get_by_role("radio", name="Instruction game", exact=True).check()
-        page.locator("#run-study").click()
-        expect(page.locator("#study-findings")).to_contain_text("accuracy")
-        between("experiment.png", "#study", "#study-findings")
-        open_tab(page, "Compare")
+        expect(page.locator("#start-map")).to_contain_text("about")
+        page.screenshot(path=IMAGES / "explorer.png")
+        run(page, "compare").locator(".own", has_text="bank").last.click()
+        between("results.png", "#compare-panel .summary", "#compare-panel .timing")
         page.get_by_role("radio", name="Adaptive").check()
-        page.locator("#compare").click()
-        expect(page.locator("#token-deltas-strengths")).to_contain_text("The mixer chose")
-        between("adaptive.png", "#token-deltas-strengths", "#token-deltas-strengths")
+        expect(box(page, "mixer")).not_to_have_value("")
+        run(page, "compare")
+        between("adaptive.png", ".strengths", ".strengths")
+        page.get_by_role("radio", name="Fixed").check()
+        open_panel(page, "curve")
+        run(page, "curve")
+        between("curve.png", "#curve-panel", "#curve-panel")
+        open_panel(page, "score")
+        box(page, "own_pasted").fill(HELD_OUT_PASSAGES.texts[0])
+        run(page, "score")
+        between("own-text.png", "#tab", "#score-panel .summary")
+        open_panel(page, "experiment")
+        page.get_by_role("radio", name="Instruction game", exact=True).check()
+        run(page, "experiment")
+        between("experiment.png", "#experiment", "#experiment-panel")
+        press(history(page).last, "Pin")
+        page.locator("#history").screenshot(path=IMAGES / "history.png")
 
 
 def tradeoff(page: Page, benchmark: str) -> None:

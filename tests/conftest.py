@@ -38,8 +38,8 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     @cache
-    def folder(family="gemma3", chats=False):
-        return str(tiny.save(family, tmp_path_factory.mktemp(family), chats))
+    def folder(family="gemma3", chats=False, **changes):
+        return str(tiny.save(family, tmp_path_factory.mktemp(family), chats, **changes))
 
     return folder
 

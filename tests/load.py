@@ -15,10 +15,20 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser.helpers import chromium_path, open_tab, point, running_app
+from tests.browser.helpers import (
+    chart_in,
+    chromium_path,
+    in_tray,
+    job_in,
+    open_panel,
+    point,
+    press,
+    ready,
+    running_app,
+    start,
+)
 
 VISITORS, REQUESTS, SWITCHES, REPEATS = 20, 200, 10, 3
-SWEEP = ("Compare", "measure", "map-status")
 # From the press of the mouse until the pair is painted. Timed in the page: this process is busy with its clients.
 STOPWATCH = """source => ({ seconds: new Promise((resolve, reject) => addEventListener("pointerdown", (press) => {
   const look = () => document.querySelector("#source input").value == source
@@ -48,7 +58,7 @@ def outcome(run):
 def click_seconds(page):
     seconds = []
     for source in (5, 4, 3) * 5:
-        place, watch = point(page, "heatmap", 1, source), page.evaluate_handle(STOPWATCH, source)
+        place, watch = point(chart_in(page, "map"), 1, source), page.evaluate_handle(STOPWATCH, source)
         page.mouse.click(*place)
         seconds.append(watch.evaluate("watch => watch.seconds"))
         page.wait_for_timeout(500)
@@ -70,10 +80,10 @@ def crowd(address, models, page):
         except AppError as error:
             return "busy" if "busy" in str(error) else str(error)
 
-    leaver = page.context.new_page()
+    leaver = page.context.browser.new_page()
     leaver.goto(address)
-    leaver.locator("#compare").click()
-    expect(leaver.locator("#status progress")).to_be_visible()
+    start(leaver, "compare")
+    expect(in_tray(leaver, "compare")).to_be_visible()
     with ThreadPoolExecutor(VISITORS) as pool:
         results = pool.map(visit, range(VISITORS))
         leaver.close()
@@ -99,32 +109,31 @@ def comparisons(client, model, first, repeats=REPEATS):
 
 
 @contextmanager
-def long_job(page, tab, button, status):
-    open_tab(page, tab)
-    page.locator(f"#{button}").click()
-    expect(page.locator(f"#{status}")).to_contain_text(re.compile(r"\d of \d"))
+def long_job(page, kind):
+    open_panel(page, kind)
+    start(page, kind)
+    expect(in_tray(page, kind)).to_contain_text(re.compile(r"\d of \d"))
     yield
-    expect(page.locator(f"#{status} progress")).to_be_visible()
-    page.get_by_role("button", name="Stop").filter(visible=True).click()
-    expect(page.locator(f"#{status} progress")).to_have_count(0)
+    press(in_tray(page, kind), "Stop")
+    press(job_in(page, kind), "Dismiss")
 
 
 def beside_long_jobs(address, models, page):
     client = connect(address)
     report = {"alone": comparisons(client, models[0], 100)}
-    with long_job(page, *SWEEP):
+    with long_job(page, "map"):
         report["beside a sweep"] = comparisons(client, models[0], 110)
-    with long_job(page, "Train a mixer", "train", "train-status"):
+    with long_job(page, "train"):
         report["beside training"] = comparisons(client, models[0], 120)
     return report
 
 
 def taking_the_room(address, models, page):
     """The memory holds one model, and a sweep has it."""
-    with long_job(page, *SWEEP):
+    with long_job(page, "map"):
         report = comparisons(connect(address), models[1], 130, repeats=1)
-        expect(page.locator("#map-status")).to_contain_text("Paused")
-        expect(page.locator("#map-status")).to_contain_text("Measured")
+        expect(in_tray(page, "map")).to_contain_text("Paused")
+        expect(in_tray(page, "map")).to_contain_text("Measured")
     return report
 
 
@@ -144,7 +153,7 @@ def page_at(playwright, address):
     with playwright.chromium.launch(executable_path=chromium_path()) as browser:
         page = browser.new_context().new_page()
         page.goto(address)
-        expect(page.locator("#measure")).to_contain_text("at strength")
+        ready(page)
         yield page
 
 

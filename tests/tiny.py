@@ -60,8 +60,9 @@ CONFIGS = {
 }
 
 
-def build(family):
+def build(family, **changes):
     config = CONFIGS[family]()
+    config.update(changes)
     multimodal = family.endswith("multimodal")
     torch.manual_seed(0)
     model = (transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM).from_config(
@@ -75,8 +76,8 @@ def build(family):
     return model.eval()
 
 
-def save(family, folder, chats=False):
-    build(family).save_pretrained(folder)
+def save(family, folder, chats=False, **changes):
+    build(family, **changes).save_pretrained(folder)
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()

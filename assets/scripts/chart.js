@@ -1,46 +1,140 @@
-// Runs once for each chart, with Gradio's element, props, trigger and watch. The value is a Plotly figure as JSON.
-// Gradio redraws `element` from its template on every change, so the plot lives beside it.
-const plot = document.createElement("div");
-plot.className = "chart";
-element.after(plot);
-let listening = false;
+// <recirc-chart data-figure="…"> draws a Plotly figure whenever it is visible, and saves it with its result's label.
+// It imports nothing, because a report holds a copy.
 
-function pairOutline(layout) {
-  const { source, destination } = recirc.pair ?? {};
-  const valid = Number.isInteger(source) && Number.isInteger(destination) && source > destination;
-  if (!layout.meta?.marksPair || !valid) return [];
-  const box = { x0: destination - 0.6, x1: destination + 0.6, y0: source - 0.6, y1: source + 0.6 };
-  return [{ type: "rect", name: "selected", ...box, line: { color: layout.font.color, width: 2.5 } }];
-}
+const CAPTION_LINE = { characters: 115, pixels: 17 };
+const PICTURE_WIDTH = 900;
+const charts = new Set();
+let pair = {};
+let loading;
 
-async function draw() {
-  plot.hidden = !props.value;
-  if (!plot.offsetWidth) return;
-  const { data, layout } = JSON.parse(props.value);
-  const style = getComputedStyle(plot);
-  layout.width = plot.offsetWidth;
-  layout.font = { color: style.color, family: style.fontFamily, size: 12 };
-  layout.shapes = [...(layout.shapes ?? []), ...pairOutline(layout)];
-  if (layout.meta?.marksPair) layout.height = Math.min(layout.height, layout.width + 50);
-  // Gaps are in pixels, so tiles that should look half size have to follow the chart's.
-  for (const trace of data.filter((each) => each.meta === "shrink")) {
-    trace.xgap = (0.5 * (layout.width - 52)) / trace.x.length;
-    trace.ygap = (0.5 * (layout.height - 86)) / trace.y.length;
-  }
-  await Plotly.react(plot, data, layout, { displayModeBar: false, doubleClick: false, doubleClickDelay: 0 });
-  if (listening) return;
-  listening = true;
-  plot.on("plotly_click", ({ points: [{ x, y }] }) => {
-    recirc.clicked = { x, y };
-    trigger("select", { x, y });
-  });
-}
-
-watch("value", draw);
-document.addEventListener("recirc-pair", () => {
+/** Outlines the chosen loop on the maps of its model. */
+export function markPair(chosen) {
+  if (JSON.stringify(chosen) === JSON.stringify(pair)) return;
+  pair = chosen;
   // Only the outline moves. Drawing the tiles again would make a click slow on a busy computer.
-  if (plot.layout?.meta?.marksPair) Plotly.relayout(plot, { shapes: pairOutline(plot.layout) });
-});
-new ResizeObserver(() => plot.offsetWidth !== plot.layout?.width && requestAnimationFrame(draw)).observe(plot);
-new MutationObserver(draw).observe(document.body, { attributeFilter: ["class"] });
-draw();
+  for (const { plot } of charts) {
+    if (plot.layout?.meta?.picks?.y) Plotly.relayout(plot, { shapes: outline(plot, plot.layout) });
+  }
+}
+
+function outline(plot, layout) {
+  const { model, source, destination } = pair;
+  const own = plot.closest("recirc-panel .result")?.dataset.model === model;
+  if (!own || !Number.isInteger(source) || !Number.isInteger(destination) || source <= destination) return [];
+  const box = { x0: destination - 0.6, x1: destination + 0.6, y0: source - 0.6, y1: source + 0.6 };
+  return [{ type: "rect", ...box, line: { color: layout.font.color, width: 2.5 } }];
+}
+
+function loadPlotly() {
+  loading ??= new Promise((onload) => {
+    if (window.Plotly) return onload();
+    const onerror = () => {
+      loading = null;
+      setTimeout(() => loadPlotly().then(onload), 1000);
+    };
+    const src = new URL("../plotly.min.js", import.meta.url);
+    document.head.append(Object.assign(document.createElement("script"), { src, onload, onerror }));
+  });
+  return loading;
+}
+
+class Chart extends HTMLElement {
+  static observedAttributes = ["data-figure"];
+  plot = Object.assign(document.createElement("div"), { className: "chart" });
+  sizes = new ResizeObserver(() => this.offsetWidth !== this.drawnWidth && this.drawSoon());
+
+  connectedCallback() {
+    if (!this.children.length) this.append(this.plot, this.saveButtons());
+    charts.add(this);
+    this.sizes.observe(this);
+    this.drawSoon();
+  }
+
+  disconnectedCallback() {
+    charts.delete(this);
+    this.sizes.disconnect();
+    queueMicrotask(() => this.isConnected || window.Plotly?.purge(this.plot));
+  }
+
+  attributeChangedCallback() {
+    // Until it is drawn again it must not show, or it would stand under the next result's label.
+    this.plot.style.visibility = "hidden";
+    this.drawSoon();
+  }
+
+  async drawSoon() {
+    if (this.due) return;
+    this.due = true;
+    await loadPlotly();
+    await new Promise(requestAnimationFrame);
+    this.due = false;
+    this.drawnWidth = this.offsetWidth; // Zero out of sight, so that it is drawn when it comes back.
+    if (!this.offsetWidth) return;
+    const { color, fontFamily } = getComputedStyle(this);
+    const { data, layout } = this.figure(this.offsetWidth, { color, family: fontFamily, size: 12 });
+    if (layout.meta?.picks?.y) layout.shapes = outline(this.plot, layout);
+    this.plot.style.visibility = "";
+    await Plotly.react(this.plot, data, layout, { displayModeBar: false, doubleClick: false, doubleClickDelay: 0 });
+    this.plot.removeAllListeners?.("plotly_click");
+    this.plot.on?.("plotly_click", ({ points: [point] }) => {
+      const { picks, with: others } = layout.meta ?? {};
+      const picked = Object.entries(picks ?? {}).map(([axis, name]) => [name, point[axis]]);
+      const detail = { ...others, ...Object.fromEntries(picked) };
+      if (picks) this.dispatchEvent(new CustomEvent("recirc-pick", { detail, bubbles: true }));
+    });
+  }
+
+  figure(width, font) {
+    const { data, layout } = JSON.parse(this.dataset.figure);
+    Object.assign(layout, { width, font });
+    if (layout.meta?.picks?.y) layout.height = Math.min(layout.height, width + 50);
+    // Gaps are in pixels, so tiles that should look half size have to follow the chart's.
+    for (const trace of data.filter((each) => each.meta === "shrink")) {
+      trace.xgap = (0.5 * (width - 52)) / trace.x.length;
+      trace.ygap = (0.5 * (layout.height - 86)) / trace.y.length;
+    }
+    return { data, layout };
+  }
+
+  saveButtons() {
+    const buttons = Object.assign(document.createElement("p"), { className: "save-picture hint" });
+    buttons.append("Save as");
+    for (const format of ["png", "svg"]) {
+      const button = Object.assign(document.createElement("button"), { className: "jump" });
+      Object.assign(button, { textContent: format.toUpperCase(), onclick: () => this.save(format) });
+      buttons.append(" ", button);
+    }
+    return buttons;
+  }
+
+  /** On white and at one size, whatever the theme and the screen. */
+  save(format) {
+    const { data, layout } = this.figure(PICTURE_WIDTH, { color: "#0f172a", family: "sans-serif", size: 12 });
+    const { caption } = this.closest("[data-caption]").dataset;
+    const wrapped = caption.match(
+      new RegExp(`.{1,${CAPTION_LINE.characters}}(?=\\s|$)|.{${CAPTION_LINE.characters}}`, "gu"),
+    );
+    const lines = [...wrapped, "Recirculation Explorer, after arXiv:2608.17981"];
+    const text = lines.map((line) => line.trim().replaceAll("&", "&amp;").replaceAll("<", "&lt;")).join("<br>");
+    const room = 30 + CAPTION_LINE.pixels * lines.length;
+    const place = {
+      xref: "paper",
+      yref: "paper",
+      x: 0,
+      y: 0,
+      xanchor: "left",
+      yanchor: "top",
+      yshift: -layout.margin.b - 16,
+    };
+    layout.annotations = [...(layout.annotations ?? []), { ...place, text, align: "left", showarrow: false }];
+    Object.assign(layout, { paper_bgcolor: "white", height: layout.height + room });
+    layout.margin.b += room;
+    const filename = caption.split(":")[0].toLowerCase().replace(/\W+/g, "-");
+    Plotly.downloadImage({ data, layout }, { format, filename, width: layout.width, height: layout.height, scale: 2 });
+  }
+}
+
+customElements.define("recirc-chart", Chart);
+new MutationObserver(() => {
+  for (const chart of charts) chart.drawSoon();
+}).observe(document.body, { attributeFilter: ["class"] });

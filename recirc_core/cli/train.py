@@ -88,7 +88,7 @@ def train(
     context, memory, curve = LazyContext(info.name, device, dtype), MemoryOptions(micro_batch, recompute), LossCurve()
     data = with_progress(prepare_data(context.model, config, training, judged_on, held_out_tokens))
     overlaps = [formatting.overlap(windows.overlap(data.seen), windows.use.name) for windows in data.evaluation_sets]
-    warn(dict.fromkeys([*data.warnings, *filter(None, overlaps)]))
+    warn(dict.fromkeys([*data.warnings(), *filter(None, overlaps)]))
     if method:
         mixer = with_progress(train_mixer(context, method, config, data, memory, out))
         curve, results = mixer.curve, mixer.held_out

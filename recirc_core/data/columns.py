@@ -14,6 +14,8 @@ TEXT_COLUMNS = ("text", "prompt")
 # A row or a cell costs far more time and memory than its few bytes.
 MAX_LINES, MAX_CELLS = 500_000, 4_000_000
 _TITLE_ROWS = 10
+_USUAL_HEADERS = (*TEXT_COLUMNS, "question", "instruction", "input", "query", "message")
+_BY_NUMBER = "If there is no header, give the column's number, from 1."
 _NO_DELIMITER = "\x1f"  # for a single column: text with this character has been refused as binary
 _COLUMN_NAME = re.compile(r"[!-~]*[\w)\]]|\w{1,10}")  # one word, and no sentence in a script without spaces
 
@@ -35,7 +37,7 @@ class JsonLines:
                 advice = "Each line must hold one whole object."
                 raise InputError(f"Line {number} of {file.name} is not valid JSON. {advice}") from None
 
-    def column(self, name: str | None) -> list[str]:
+    def column(self, name: str | None, sure: bool = False) -> list[str]:
         rows = self.rows
         names = list({key: None for row in rows.values() for key, value in row.items() if isinstance(value, str)})
         field = names[_choose_column(names, name, self.source)]
@@ -56,21 +58,42 @@ class Table:
             raise InputError(f"{file.name} is empty.")
         header = next((line for index, line in enumerate(lines) if _is_header(line, lines[:index], wanted)), lines[0])
         check_size(file, delimiter := _delimiter(header))
+        self._first_line = header
         self.names, *self.rows = _parse(text[f"\n{text}\n".index(f"\n{header}\n") :], delimiter, file.name) or [[""]]
         if longer := next((row for row in self.rows if any(cell.strip() for cell in row[len(self.names) :])), None):
             advice = f"Put its text in quotes: {longer[0][:40]!r}"
             raise InputError(f"A row of {file.name} has more cells than the header. {advice}")
 
-    def column(self, name: str | None) -> list[str]:
+    def column(self, name: str | None, sure: bool = False) -> list[str]:
+        """By its name, or by its number if there is no header. With `sure`, a header that is a guess is refused."""
         names, rows = self.names, self.rows
-        if len(names) == 1 and not name and not _COLUMN_NAME.fullmatch(names[0].strip()):
-            return [row[0] for row in [names, *rows]]  # a bare list, with no header
+        first = names[0] if len(names) == 1 else self._first_line
         wanted = {plain_name(name)} if name else set(TEXT_COLUMNS)
-        candidates = [index for index, each in enumerate(names) if plain_name(each) in wanted] or sorted(
-            {index for row in rows for index, cell in enumerate(row) if any(map(str.isalpha, cell))}
-        )
-        chosen = candidates[_choose_column([names[index] for index in candidates], name, self.source)]
-        return [row[chosen] if chosen < len(row) else "" for row in rows]
+        named = [index for index, each in enumerate(names) if plain_name(each) in wanted]
+        if name and not named and name in map(str, range(1, len(names) + 1)):
+            return _cells([names, *rows], int(name) - 1)
+        if not named and not name and all(len(row) == 1 for row in rows) and not _COLUMN_NAME.fullmatch(first.strip()):
+            return [first, *_cells(rows, 0)]  # a bare list
+        candidates = named or sorted({index for row in rows for index, cell in enumerate(row) if _has_words(cell)})
+        try:
+            chosen = candidates[_choose_column([names[index] for index in candidates], name, self.source)]
+        except NoSuchColumn as error:
+            raise NoSuchColumn(f"{error} {_BY_NUMBER}" if candidates else str(error)) from None
+        others = [cell for index, cell in enumerate(names) if index != chosen and cell.strip()]
+        if not named and not name and others and _has_words(names[chosen]) and not any(map(_has_words, others)):
+            return _cells([names, *rows], chosen)  # No header calls its other columns by numbers.
+        if sure and not named and not name and plain_name(names[chosen]).rstrip("s") not in _USUAL_HEADERS:
+            doubt = f"{names[chosen][:40]!r} may be the header of {self.source}, or its first row."
+            raise InputError(f"{doubt} If it is the header, give it as the column. {_BY_NUMBER}")
+        return _cells(rows, chosen)
+
+
+def _cells(rows: list[list[str]], index: int) -> list[str]:
+    return [row[index] if index < len(row) else "" for row in rows]
+
+
+def _has_words(cell: str) -> bool:
+    return any(map(str.isalpha, cell))
 
 
 def parse_rows(file: TextFile, expected: Iterable[str]) -> Table | JsonLines:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from recirc_core.data.columns import TEXT_COLUMNS, NoSuchColumn, check_size, parse_rows
@@ -12,6 +12,7 @@ from recirc_core.errors import InputError
 from recirc_core.paths import bundled
 
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
+PASTED = "your text"
 PROMPT_COLUMNS = ("prompt", "question", "instruction")
 RESPONSE_COLUMNS = ("response", "answer", "completion", "output")
 
@@ -25,6 +26,7 @@ class Document(NamedTuple):
 class Dataset:
     name: str
     documents: Sequence[Document]
+    sources: Sequence[str] = field(default=(), compare=False)  # the file of each document, if there are several
 
     @classmethod
     def of(cls, name: str, texts: Iterable[str]) -> "Dataset":
@@ -34,33 +36,45 @@ class Dataset:
     def texts(self) -> list[str]:
         return [document.text for document in self.documents]
 
+    def name_as_read(self, read: Iterable[int]) -> str:
+        """The name, which must not credit a file that none of these documents is from."""
+        reached = {self.sources[number] for number in read if self.sources}
+        unread = [source for source in dict.fromkeys(self.sources) if source not in reached]
+        listed = ", ".join(unread) if len(unread) <= 3 else f"{len(unread)} of them"
+        return f"{self.name} (nothing of {listed})" if unread else self.name
+
+
+def joined(name: str, parts: Sequence[Dataset]) -> Dataset:
+    documents = [document for part in parts for document in part.documents]
+    return Dataset(name, documents, [part.name for part in parts for _ in part.documents])
+
 
 def from_pasted(text: str) -> Dataset:
     if len(text) > MAX_FILE_BYTES:
         raise InputError(f"The text is too long: the limit is {MAX_FILE_MEGABYTES} MB.")
-    return Dataset.of("your text", _tidied([text], "The text"))
+    return Dataset.of(PASTED, _tidied([text], "The text"))
 
 
 def from_files(files: Sequence[TextFile], column: str | None = None, pairs: bool = False) -> Dataset:
     """With `pairs`, a table with a prompt and a response column gives those, unless `column` names its text."""
-    documents: list[Document] = []
+    parts = []
     for file in files:
         found = _pairs(file) if pairs and not column and file.kind not in PROSE else None
-        documents += found or map(Document, texts_of(file, column))
-    return Dataset(name_of(files), documents)
+        parts.append(Dataset(file.label, found or list(map(Document, texts_of(file, column)))))
+    return joined(name_of(files), parts)
 
 
-def texts_of(file: TextFile, column: str | None = None) -> list[str]:
+def texts_of(file: TextFile, column: str | None = None, sure: bool = False) -> list[str]:
     """Prose is one text, and so is each row of a table or of JSON lines."""
     if file.kind in PROSE or not file.text.strip():
         return _tidied([file.text], file.name)
-    return _tidied(parse_rows(file, [column] if column else TEXT_COLUMNS).column(column), file.name)
+    return _tidied(parse_rows(file, [column] if column else TEXT_COLUMNS).column(column, sure), file.name)
 
 
 def prompts_of(file: TextFile, column: str | None = None) -> list[str]:
-    """One for each row, or for each line of prose."""
+    """One for each row, or for each line of prose. A prompt can be one word, just as a header is."""
     if file.kind not in PROSE:
-        return texts_of(file, column)
+        return texts_of(file, column, sure=True)
     check_size(file)
     return _tidied(file.text.split("\n"), file.name)
 

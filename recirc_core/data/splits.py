@@ -7,19 +7,29 @@ from recirc_core.data.windows import word_start
 from recirc_core.errors import InputError
 
 HELD_OUT_EVERY = 5
+_FEWEST_CHARACTERS = 1000  # that are sure to be enough to judge on
 _FAIR_SHARES = (0.02, 0.6)  # of the characters, for whole documents to be held out
 
 
 def split_in_half(dataset: Dataset) -> tuple[Dataset, Dataset]:
-    """For tuning: documents in turn. A single one is cut in the middle."""
+    """For tuning: documents in turn. If that leaves one side next to nothing, the longest is cut in the middle."""
     texts = list(dict.fromkeys(dataset.texts))
-    if len(texts) == 1:
-        (text,) = texts
-        space = text.rfind(" ", len(text) * 2 // 5, len(text) // 2 + 1)
-        middle = space if space > 0 else len(text) // 2
-        texts = [text[:middle], text[middle:]]
-    name = dataset.name
-    return Dataset.of(f"{name}, tuning part", texts[::2]), Dataset.of(f"{name}, held-out part", texts[1::2])
+    sources = dict(zip(dataset.texts, dataset.sources, strict=False))
+    halves = [[(text, sources.get(text, "")) for text in texts[start::2]] for start in (0, 1)]
+    sizes = [sum(len(text) for text, _ in half) for half in halves]
+    if min(sizes) < min(_FEWEST_CHARACTERS, sum(sizes) / 10):
+        longest = max(texts, key=len)
+        space = longest.rfind(" ", len(longest) * 2 // 5, len(longest) // 2 + 1)
+        middle = space if space > 0 else len(longest) // 2
+        halves = [
+            [(piece, sources.get(longest, "")), *(each for each in half if each[0] != longest)]
+            for piece, half in zip((longest[:middle], longest[middle:]), halves, strict=True)
+        ]
+    tuning, held_out = (
+        Dataset(f"{dataset.name}, {part} part", [Document(text) for text, _ in half], [source for _, source in half])
+        for part, half in zip(("tuning", "held-out"), halves, strict=True)
+    )
+    return tuning, held_out
 
 
 def split_for_training(dataset: Dataset) -> tuple[Dataset, Dataset]:

@@ -90,7 +90,7 @@ class Cutter:
             queue.rotate(-spread)
         if not windows:
             raise InputError("The text is too short to score: it needs at least two tokens.")
-        return Windows(windows, self.dataset.name, self._share(characters) if queue else 1, self.bos)
+        return self._named(windows, self._share(characters) if queue else 1)
 
     def sample(self, tokens: int) -> Windows:
         """Windows that don't overlap, from all through the text. They depend on no seed."""
@@ -100,7 +100,7 @@ class Cutter:
             if (left := left - len(window.ids)) <= 0:
                 break
         share = self._share(sum(len(self.tokenizer.decode(list(window.scored))) for window in windows))
-        return Windows(sorted(windows, key=lambda window: window.document), self.dataset.name, share, self.bos)
+        return self._named(sorted(windows, key=lambda window: window.document), share)
 
     def shuffled(self, order: random.Random, spacing: float = 1) -> Iterator[Window]:
         """The whole text once, in windows that begin about `spacing` windows apart."""
@@ -134,6 +134,9 @@ class Cutter:
         said = [f"Left out {left_out} whose prompt fills"] * bool(self._left_out)
         said += [f"Cut short {cut_short} whose response overruns"] * bool(self._cut_short)
         return [f"{each} the window, in {self.dataset.name}." for each in said]
+
+    def _named(self, windows: list[Window], share: float) -> Windows:
+        return Windows(windows, self.dataset.name_as_read(window.document for window in windows), share, self.bos)
 
     def _share(self, characters: int) -> float:
         return min(1, characters / sum(map(len, self.dataset.texts)))

@@ -26,8 +26,8 @@ def _summary(run: Run) -> Summary:
         speed = f", {timing.tokens_per_second:.1f} tokens a second" if timing.tokens_per_second else ""
         waits = f"prefill {timing.prefill_seconds:.2f} s, first token {timing.first_token_seconds:.2f} s"
         parts.append(f"{side.capitalize()} ({waits}{speed})\n{answer.text}\n")
-    said = "\n".join([*parts, formatting.parting(run.answers), formatting.score(run.score)])
-    return Summary(said, warnings=formatting.score_warnings(run.score))
+    said = "\n".join([*parts, formatting.parting(run), formatting.score(run.score)])
+    return Summary(said, warnings=formatting.run_warnings(run))
 
 
 @experiment("compare", _summary)

@@ -59,9 +59,14 @@ def _summary(result: Corpora) -> Summary:
     longest = max(row.text.window for row in rows)
     overlaps = (formatting.overlap(row.overlap, row.text.name) for row in rows)
     at_limit = any(row.temperature and row.temperature.at_limit for row in rows)
+    judged = [row.with_bos for row in rows if row.with_bos.interval_percent]
+    finding = (
+        f"With BOS, recirculation helped beyond noise on {sum(change.helps for change in judged)} of "
+        f"{count_of(len(judged), 'text')} and did harm on {sum(change.harms for change in judged)}."
+    )
+    unjudged = [formatting.too_short(row.text.name) for row in rows if not row.with_bos.interval_percent]
     return Summary(
-        f"With BOS, recirculation helped beyond noise on {sum(row.with_bos.helps for row in rows)} of "
-        f"{count_of(len(rows), 'text')} and did harm on {sum(row.with_bos.harms for row in rows)}.",
+        " ".join([finding] * bool(judged) + unjudged),
         {"Change in perplexity, with 95% intervals. Below zero is better.": table},
         f"{result.conditions} Windows have up to {longest:,} tokens. LongPPL counts only the tokens that the plain "
         f"model predicts far better from a whole window than from the last {result.short_context} or so.",

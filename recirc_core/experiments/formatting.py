@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from recirc_core.data import TextUse
 from recirc_core.records import count_of
 from recirc_core.stats import SHORTEST_TO_JUDGE, Change, Effect, TemperatureControl
-from recirc_core.storage.schemas import Answers, Evaluation, MixerCard, Provenance, Score, Timing
+from recirc_core.storage.schemas import Evaluation, MixerCard, Provenance, Run, Score, Timing
 
 NO_BOS_WARNING = (
     "The start-of-text token (BOS) is left out. On Gemma that makes the plain model far worse, and so inflates gains."
+)
+TRAILING_SPACE_WARNING = (
+    "The prompt ends in a space, which often derails a model: it expects each word to bring its own. Try without it."
 )
 NOTABLE_OVERLAP = 0.02  # Unrelated texts share a few stock phrases.
 BEST_CELL_WARNING = "The best of many cells is partly luck, so judge it on other text."
@@ -36,9 +39,16 @@ def effect(measured: Effect) -> str:
     return f"{percent(measured.change_percent)} ({interval(measured)})"
 
 
+def too_short(what: str = "This text") -> str:
+    return f"{what} is too short to judge (it takes {SHORTEST_TO_JUDGE} tokens)."
+
+
 def verdict(change: Change | None) -> str:
     if change is None:
         return "The text is too short to score: its only token has nothing before it."
+    if change.interval_percent is None:
+        tokens, figure = count_of(change.tokens, "token"), percent(change.change_percent)
+        return f"{too_short(tokens)} The change of {figure} shows nothing."
     size = abs(change.change_percent)
     if round(size, 2) == 0:
         comparison = "just as surprised by this text"
@@ -47,9 +57,6 @@ def verdict(change: Change | None) -> str:
         direction = "less" if change.change_percent < 0 else "more"
         comparison = f"{degree}{direction} surprised by this text, {percent(change.change_percent)}"
     finding = f"With recirculation the model was {comparison}"
-    if change.interval_percent is None:
-        tokens = count_of(change.tokens, "token")
-        return f"{finding}, but {tokens} is too short to judge (it takes {SHORTEST_TO_JUDGE})."
     if round(size, 2) == 0:
         return f"{finding}."
     noise = "beyond noise for this text" if change.beyond_noise else "within noise for a text of this length"
@@ -80,8 +87,11 @@ def score(result: Score) -> str:
     return "\n".join([*filter(None, lines), f"{result.setting} ({scoring_way(result)}), {machine(result.provenance)}."])
 
 
-def parting(answers: Answers) -> str:
-    if answers.parting is None:
+def parting(run: Run) -> str:
+    if (answers := run.answers).parting is None:
+        if run.is_cut_off(answers.plain):
+            limit = count_of(len(answers.plain.ids), "token")
+            return f"The answers are identical up to the limit of {limit}. They might part later."
         return "The two answers are identical. That is common: a small change seldom alters the chosen word."
     agreed = count_of(answers.parting, "token")
     where = f"agree for {agreed}, then part" if answers.parting else "part at the first token"
@@ -91,6 +101,7 @@ def parting(answers: Answers) -> str:
 def held_out(result: Evaluation) -> str:
     change = result.change
     finding = "A gain" if change.helps else "Harm" if change.harms else "No reliable change"
+    finding = finding if change.interval_percent else "No verdict"
     where = f"{result.text.name}, in windows of up to {result.text.window:,} tokens"
     return f"{finding} on {where}: perplexity {effect(change)}."
 
@@ -154,6 +165,11 @@ def mixer_caveats(mixer: MixerCard) -> list[str]:
 def score_warnings(score: Score) -> list[str]:
     of_mixer = [score.setting.length_warning(score.text.window), overlap(score.overlap, score.text.name)]
     return [*warnings(score.provenance, score.text.bos, score.temperature), *filter(None, of_mixer)]
+
+
+def run_warnings(run: Run) -> list[str]:
+    continues = all(token.role != "template" for token in run.score.tokens)
+    return [TRAILING_SPACE_WARNING] * (continues and run.request.prompt.endswith(" ")) + score_warnings(run.score)
 
 
 def machine(provenance: Provenance) -> str:

@@ -44,10 +44,13 @@ def _summary(result: Looping) -> Summary:
         }
         for name, each in maps.items()
     ]
-    return Summary(
+    headline = (
         f"Over {count_of(len(first.cells), 'pair')}, the median change in perplexity is {ours['Median change']} "
-        f"with recirculation and {theirs['Median change']} with looping.",
-        {"Help and harm count only beyond noise.": pd.DataFrame(rows)},
+        f"with recirculation and {theirs['Median change']} with looping."
+    )
+    return Summary(
+        headline if first.can_be_judged else formatting.too_short(),
+        {"Help and harm count only beyond noise.": pd.DataFrame(rows)} if first.can_be_judged else {},
         f"Strength {first.cells[0].alpha:g}, {formatting.machine(first.provenance)}. "
         f"{formatting.text_used(first.text)} {formatting.BEST_CELL_WARNING}",
         PAPER["experiments"]["looping"],

@@ -13,9 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import pandas as pd
+from pydantic import TypeAdapter
 
 from recirc_core.experiments.summaries import Summary
 from recirc_core.jobs import Job
@@ -54,6 +55,10 @@ class Experiment:
     @property
     def options(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function).parameters.values())[1:]
+
+    def parse(self, stored: Mapping[str, object]) -> Any:
+        """A result from its JSON, as the type that the function says it returns."""
+        return TypeAdapter(get_args(get_type_hints(self.function)["return"])[-1]).validate_python(stored)
 
     def to_csv(self, result: Any) -> str:
         if self.table:

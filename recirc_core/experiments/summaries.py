@@ -45,10 +45,6 @@ class Summary:
     charts: Sequence[Bars | LayerMap] = ()
     panel: tuple[str, object] | None = None  # a macro of assets/templates, and its argument
 
-    def __post_init__(self) -> None:
-        if len(self.charts) > 2:
-            raise ValueError("The page has room for two charts.")
-
     def __str__(self) -> str:
         tables = [f"{caption}\n{table.to_string(index=False)}" for caption, table in self.tables.items()]
         parts = [self.headline, *tables, self.conditions, self.paper and f"The paper's result: {self.paper}"]

@@ -26,6 +26,8 @@ CLEARLY_HARMFUL_PERCENT = 5
 def _summary(result: Sweep) -> Summary:
     cells, noise = result.best_first, sum(not cell.beyond_noise for cell in result.cells)
     lines = [f"{len(cells)} pairs at strength {cells[0].alpha:g}, of which {noise} can't be told from noise. The best:"]
+    if not result.can_be_judged:
+        lines = [f"{formatting.too_short()} The lowest of {len(cells)} pairs at strength {cells[0].alpha:g}:"]
     for cell in cells[:10]:
         change = f"{formatting.percent(cell.change_percent):>8}  ({formatting.interval(cell)})"
         lines.append(f"{cell.source:4}→{cell.destination:<3} {change}")

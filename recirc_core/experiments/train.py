@@ -48,7 +48,8 @@ class TrainJob:
         config, held_out = self.config, [(self.held_out, self.config.window)]
         data = yield from prepare_data(context.model, config, self.training, held_out, PAGE_HELD_OUT_TOKENS)
         memory = MemoryOptions(recompute=config.window > _LONGEST_WITHOUT_RECOMPUTING)
-        return (yield from train_mixer(context, self.mixer, config, data, memory, folder, end_here)), data.warnings
+        mixer = yield from train_mixer(context, self.mixer, config, data, memory, folder, end_here)
+        return mixer, data.warnings(mixer.steps * config.batch)
 
 
 def train_mixer(

@@ -1,12 +1,14 @@
 """Text to ids and back, by the checkpoint's own conventions."""
 
 import os
+import re
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from transformers import AutoTokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from recirc_core.errors import InputError
 from recirc_core.models.checkpoints import Checkpoint
@@ -14,6 +16,7 @@ from recirc_core.models.checkpoints import Checkpoint
 _PLACEHOLDER = "\ue000"  # a private-use character, which no template holds or changes
 _UNFINISHED = "\ufffd"  # what part of a character decodes to
 _LONGEST_CHARACTER = 4
+_BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 # Whether special names are split is a switch on the shared tokenizer. A fork must not inherit the lock held.
 _LOCK = threading.Lock()
@@ -90,9 +93,18 @@ class Tokenizer:
             return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
     def piece(self, token: int) -> str:
-        """One token as it reads in the middle of a text."""
+        r"""One token as it reads in the middle of a text. Part of a character reads as its bytes, such as \xe4."""
         stream = TextStream(self, after=self._letter)
-        return stream.add(token) or stream.flush()
+        piece = stream.add(token) or stream.flush()
+        if _UNFINISHED not in piece:
+            return piece
+        # A vocabulary spells a byte as <0xE4>, or else has a letter for each.
+        spelling = self._tokenizer.convert_ids_to_tokens(token)
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", spelling):
+            return rf"\x{byte[1].lower()}"
+        if not _BYTE_OF_LETTER.keys() >= set(spelling):
+            return piece
+        return bytes(_BYTE_OF_LETTER[letter] for letter in spelling).decode(errors="backslashreplace")
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         """Each token's text. A character that spans tokens goes whole to the last of them."""

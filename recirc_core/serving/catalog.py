@@ -11,7 +11,7 @@ from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.models.checkpoints import Checkpoint, fetch, has_chat_template, on_disk, read_config
 from recirc_core.paths import bundled, home
 from recirc_core.serving.config import server_config
-from recirc_core.storage import Provenance, TrainedMixer, load_mixer, preset_for
+from recirc_core.storage import MixerCard, Provenance, TrainedMixer, load_mixer, preset_for
 from recirc_core.storage.mixers import CARD
 
 FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -76,7 +76,7 @@ def configured_mixers() -> list[TrainedMixer]:
     return mixers
 
 
-def fits_model(mixer: TrainedMixer, model: str) -> bool:
+def fits_model(mixer: MixerCard, model: str) -> bool:
     """By name until the model is downloaded. Its weights are checked again when the mixer runs."""
     return mixer.base_digest in _digests(fetch(model)) if on_disk(model) else mixer.base.model.lower() == model.lower()
 

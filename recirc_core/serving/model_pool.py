@@ -50,10 +50,28 @@ class Slot:
     asked_at: float = field(default_factory=time.monotonic)
     used_at: float = field(default_factory=time.monotonic)
     compared_at: float = -math.inf  # when a comparison last wanted it
+    waiting: list[object] = field(default_factory=list)  # the jobs that wait for it to load
+    abandoned: bool = False  # by the last of those
     settled: threading.Event = field(default_factory=threading.Event)
 
     def loading_label(self) -> str:
         return f"{self.stage} {self.name} ({time.monotonic() - self.asked_at:.0f} s)"
+
+    def loading(self) -> Job[None]:
+        """Waits for the model. If every job that waits is stopped, so is the loading."""
+        self.waiting.append(place := object())
+        try:
+            while not self.settled.wait(TURN_SECONDS):
+                self.abandoned = False
+                yield Progress(self.loading_label())
+        finally:
+            self.waiting.remove(place)
+            self.abandoned = not self.waiting and not self.settled.is_set()
+        self.check_loaded()
+
+    def check_wanted(self) -> None:
+        if self.abandoned:
+            raise NoRoom("The model's loading was stopped.")
 
     def touch(self, comparing: bool) -> None:
         self.used_at = time.monotonic()
@@ -94,6 +112,7 @@ class ModelPool:
             if not self._sealed and (name not in self.slots or self.slots[name].error):
                 self.slots[name] = Slot(name)
                 threading.Thread(target=self._fill, args=[self.slots[name]], daemon=True).start()
+            self.slots[name].abandoned = False
             self.slots[name].touch(comparing)
             return self.slots[name]
 
@@ -137,10 +156,11 @@ class ModelPool:
 
     def _load_if_there_is_room(self, slot: Slot, dtype: torch.dtype, size: int) -> bool:
         with self._loading:
+            slot.check_wanted()
             if not self._sealed and not self._make_room(size, comparing=slot.compared_at > -math.inf):
                 return False
             slot.stage = "Loading"
-            model, running = self._run(_loading(slot.name, dtype))
+            model, running = self._run(_loading(slot, dtype))
             self._on_load(running)
             slot.where, self._sizes[slot.name] = f"{running.device} in {running.dtype}", size
             slot.touch(comparing=slot.compared_at > -math.inf)
@@ -178,8 +198,12 @@ def _sizing(config: PreTrainedConfig, device: torch.device, room: int) -> Job[tu
     return dtype, int(OVERHEAD * size)
 
 
-def _loading(name: str, dtype: torch.dtype) -> Job[tuple[Model, Provenance]]:
-    model = yield from relay(loading(name, "auto", hardware.dtype_name(dtype)), lambda _: _LOADING)
+def _loading(slot: Slot, dtype: torch.dtype) -> Job[tuple[Model, Provenance]]:
+    def report(_: int) -> Progress:
+        slot.check_wanted()
+        return _LOADING
+
+    model = yield from relay(loading(slot.name, "auto", hardware.dtype_name(dtype)), report)
     yield _LOADING
     _ = model.tokenizer, model.stop_ids, model.checkpoint.digests
     return model, Context(model, DiskCache(None)).provenance()

@@ -50,6 +50,10 @@ class Service:
     def close(self) -> None:
         self._idle.close()
 
+    def load(self, name: str) -> Job[None]:
+        self.catalog.info(name)
+        yield from self.pool.request(name).loading()
+
     def compare(self, name: str, request: Request, in_bulk: bool = False) -> Job[Run]:
         """A comparison is the one job that can't resume, and a short one goes before all others."""
         layers = self.catalog.info(name).layers
@@ -80,9 +84,7 @@ class Service:
     def _in_turns(self, name: str, spec: JobSpec[Result], priority: Priority, comparing: bool) -> Job[Result]:
         self._idle.postpone()
         slot = self.pool.request(name, comparing)
-        while not slot.settled.wait(TURN_SECONDS):
-            yield Progress(slot.loading_label())
-        slot.check_loaded()
+        yield from slot.loading()
 
         def note(progress: Progress) -> Progress:
             slot.check_loaded()
@@ -100,7 +102,11 @@ class Service:
         if slot.error:
             return ModelState("failed", str(slot.error))
         if slot.model is None:
-            return ModelState("loading", slot.loading_label())
+            return (
+                ModelState("ready", "It loads when it is needed.")
+                if slot.abandoned
+                else ModelState("loading", "It is loading.")
+            )
         filling = self.has_more_to_show(name) and self.catalog.info(name).lacks_heatmap
         note = " Its map fills in while the server is idle." if filling else ""
         return ModelState("ready", f"Running on {slot.where}.{note}")

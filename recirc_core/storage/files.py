@@ -9,9 +9,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from recirc_core.errors import InputError
-from recirc_core.storage.schemas import MixerCard, Preset, Run
+from recirc_core.records import Record
 
-Stored = TypeVar("Stored", Run, Preset, MixerCard)
+Stored = TypeVar("Stored", bound=Record)  # with the fields `format` and `version`
 
 
 def read_record(path: Path, kind: type[Stored]) -> Stored:
@@ -26,11 +26,24 @@ def read_bytes(path: Path) -> bytes:
 
 
 def parse_record(content: bytes, name: str, kind: type[Stored]) -> Stored:
-    expected, newest = kind.model_fields["format"].default, kind.model_fields["version"].default
+    return as_record(parse_json(content, name, _format_of(kind).removeprefix("recirc-")), name, kind)
+
+
+def parse_json(content: bytes, name: str, expected: str) -> object:
     try:
-        data = json.loads(content)
+        return json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{name} is not valid JSON: {error}.") from error
+        if content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+            raise InputError(f"{name} is damaged or cut short, so it is not valid JSON.") from error
+        raise InputError(f"{name} is not a saved {expected}, which is a JSON file from this app.") from error
+
+
+def _format_of(kind: type[Record]) -> str:
+    return str(kind.model_fields["format"].default)
+
+
+def as_record(data: object, name: str, kind: type[Stored]) -> Stored:
+    expected, newest = _format_of(kind), kind.model_fields["version"].default
     if not isinstance(data, dict) or data.get("format") != expected:
         raise InputError(f"{name} is not a saved {expected.removeprefix('recirc-')}: its format is not {expected!r}.")
     if isinstance(data.get("version"), int) and data["version"] > newest:

@@ -91,7 +91,12 @@ class MixerCard(Record):
     digest: str  # SHA-256 of the weights' file
 
     def __str__(self) -> str:
-        return f"{self.source}→{self.destination} with a mixer trained on {self.data.name}"
+        return f"{self.source}→{self.destination} with mixer {self.short_digest}, trained on {self.data.name}"
+
+    @property
+    def short_digest(self) -> str:
+        """What tells it from others that were trained alike."""
+        return self.digest[:6]
 
     def intervention(self) -> Intervention:
         raise InputError(f"This needs the weights of its mixer ({self}).")
@@ -165,6 +170,10 @@ class Sweep(Record):
     def best_first(self) -> list[Cell]:
         return sorted(self.cells, key=lambda cell: (cell.change_percent, cell.source, cell.destination))
 
+    @property
+    def can_be_judged(self) -> bool:
+        return any(cell.interval_percent for cell in self.cells)
+
     def setting_of(self, cell: Cell) -> Recirculation:
         return Recirculation(cell.source, cell.destination, cell.alpha, self.beta, self.ramp)
 
@@ -237,6 +246,9 @@ class Run(Record):
             if missing:
                 raise ValueError(f"{missing[0]} is missing")
         return request
+
+    def is_cut_off(self, answer: Answer) -> bool:
+        return len(answer.ids) >= self.request.max_new_tokens
 
     @property
     def parting_token(self) -> Token | None:

@@ -20,7 +20,14 @@ class PreparedData:
     windows: list[Window]  # in the order of training
     seen: frozenset[int]
     evaluation_sets: list[Windows]
-    warnings: list[str]
+    notes: list[str]  # on pairs that did not fit
+    reading_starts: list[int]  # the window with which each reading of the text begins
+
+    def warnings(self, used: int | None = None) -> list[str]:
+        """For all the windows, or the first so many."""
+        readings = sum(used is None or start < used for start in self.reading_starts)
+        repeats = f"The text is short, so training reads it {readings} times. The mixer may just learn it by heart."
+        return [repeats] * (readings > 2) + self.notes
 
     def describe(self, used: int | None = None) -> TrainingData:
         """All the windows, or the first so many. Training checkpoints store the digest."""
@@ -48,13 +55,12 @@ def prepare_data(
     for other in others:
         evaluation_sets.append(other.sample(held_out_tokens))
         yield Progress("Preparing the text", 0)
-    wanted, order, windows, epochs = config.steps * config.batch, random.Random(config.seed), list[Window](), 0
+    wanted, order, windows, starts = config.steps * config.batch, random.Random(config.seed), list[Window](), []
     while len(windows) < wanted:
-        epochs += 1
+        starts.append(len(windows))
         for window in islice(cutter.shuffled(order), wanted - len(windows)):
             short = window._replace(ids=window.ids[: config.short_window], own=window.own[: config.short_window])
             windows.append(short if len(windows) % config.batch and short.scored else window)
             yield Progress("Preparing the text", len(windows) / wanted)
-    repeats = f"The text is short, so training reads it {epochs} times. The mixer may just learn it by heart."
-    warnings = [repeats] * (epochs > 2) + [warning for each in cutters for warning in each.warnings()]
-    return PreparedData(training, windows, sketch(window.own for window in windows), evaluation_sets, warnings)
+    notes = [warning for each in cutters for warning in each.warnings()]
+    return PreparedData(training, windows, sketch(window.own for window in windows), evaluation_sets, notes, starts)

@@ -6,20 +6,21 @@ from playwright.sync_api import expect, sync_playwright
 
 from recirc_core.models.checkpoints import fetch
 from recirc_core.serving.catalog import FALLBACK
-from tests.browser.helpers import chromium_path, running_app
+from tests.browser.gate import Gate, gated_app
+from tests.browser.helpers import chromium_path, ready, running_app
 
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process takes all browser tests, so that their servers start once."""
+    """One process takes all of a file, so that its own servers start once."""
     for item in items:
         if Path(__file__).parent in item.path.parents:
-            item.add_marker(pytest.mark.xdist_group("browser"))
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def browser():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium_path())
@@ -30,17 +31,20 @@ def visit(browser):
     """Opens a page as a new visitor. Any error in the console, or request to another host, fails the test."""
     contexts, faults = [], []
 
-    def open_page(address, width=1366, **options):
-        contexts.append(browser.new_context(viewport={"width": width, "height": 768}, **options))
+    def open_page(address, width=1366, context=None, script=None, **options):
+        contexts.append(context or browser.new_context(viewport={"width": width, "height": 768}, **options))
         page = contexts[-1].new_page()
         own = ("/".join(address.split("/")[:3]) + "/", "blob:", "data:")
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on(
+            "console", lambda said: said.type == "error" and "net::ERR_" not in said.text and faults.append(said.text)
+        )
         page.on("pageerror", faults.append)
         page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        if script:
+            page.add_init_script(script)
         page.goto(address)
         if address.startswith("http"):
-            page.wait_for_function("document.querySelector('#heatmap .chart')?.layout")
-            expect(page.locator("#measure")).to_contain_text("at strength")
+            ready(page)
         return page
 
     yield open_page
@@ -61,9 +65,25 @@ def real_app(tmp_path_factory):
         yield address
 
 
-@pytest.fixture(scope="package")
-def tiny_app(tmp_path_factory, checkpoint):
+@pytest.fixture(scope="session")
+def models(checkpoint):
+    """One of six layers that continues text, and one of four that chats."""
+    return checkpoint(), checkpoint("llama", chats=True, num_hidden_layers=4)
+
+
+@pytest.fixture(scope="session")
+def tiny_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_app(tiny_home, models):
     """Tiny models with no presets. Nothing is computed unasked, so their maps stay empty."""
-    models = f"{checkpoint()},{checkpoint(chats=True)},/no/such/model"
-    with running_app(tmp_path_factory.mktemp("tiny"), RECIRC_MODELS=models, RECIRC_IDLE_WORK="off") as address:
+    with gated_app(tiny_home, *models, "/no/such/model") as address:
         yield address
+
+
+@pytest.fixture
+def gate(tiny_home):
+    with Gate(tiny_home) as opened:
+        yield opened

@@ -11,6 +11,16 @@ import psutil
 from playwright.sync_api import expect
 
 APP = Path(__file__).parents[2] / "app.py"
+TABS = {
+    "compare": ["Compare"],
+    "map": ["Compare"],
+    "list": ["Judge"],
+    "score": ["Lab", "Your own text"],
+    "curve": ["Lab", "Find a setting"],
+    "search": ["Lab", "Find a setting"],
+    "experiment": ["Lab", "Experiments"],
+    "train": ["Lab", "Train a mixer"],
+}
 
 
 def chromium_path():
@@ -26,8 +36,8 @@ def free_port():
 
 
 @contextmanager
-def running_app(home, command=(APP,), **environment):
-    port = free_port()
+def running_app(home, command=(APP,), port=None, **environment):
+    port = port or free_port()
     own = {"RECIRC_HOME": str(home), "RECIRC_MODELS": "", "GRADIO_SERVER_PORT": str(port), "PYTHONUNBUFFERED": "1"}
     log = home / "server.log"
     with log.open("w") as output:
@@ -53,48 +63,95 @@ def box(page, name):
     return page.locator(f"#{name} :is(textarea, input)").first
 
 
-def point(page, chart, x, y):
+def ready(page):
+    page.wait_for_selector("body[data-ready]", state="attached", timeout=120_000)
+    page.wait_for_selector("#map-panel .result", state="attached")
+
+
+def reload(page):
+    page.reload()
+    ready(page)
+
+
+def result(page, kind):
+    """The finished result that is on show, or else what History holds of an unfinished one."""
+    return page.locator(f"#{kind}-panel .shown .result")
+
+
+def standing(page, kind):
+    return page.locator(f"#{kind}-panel .standing")
+
+
+def job_in(page, kind):
+    return page.locator(f"#{kind}-panel .job")
+
+
+def in_tray(page, kind):
+    return page.locator(f"#jobs .job[data-kind={kind}]")
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()
+
+
+def start(page, kind):
+    page.locator(f"#start-{kind}").click()
+
+
+def run(page, kind, timeout=None):
+    """Starts a job, and waits for its result to be on show."""
+    before = result(page, kind).evaluate_all("all => all.map(each => each.dataset.entry)")
+    start(page, kind)
+    fresh = page.locator(f"#{kind}-panel .shown .result" + "".join(f":not([data-entry='{id_}'])" for id_ in before))
+    expect(fresh).to_be_visible(timeout=timeout)
+    expect(job_in(page, kind)).to_have_count(0)
+    return result(page, kind)
+
+
+def chart_in(page, kind, number=0):
+    return page.locator(f"#{kind}-panel .chart").nth(number)
+
+
+def read_chart(chart, expression):
+    """Of what Plotly has drawn."""
+    expect(chart.locator(".main-svg").first).to_be_visible()
+    return chart.evaluate(f"plot => {expression}")
+
+
+def point(chart, x, y):
     """Where a chart's coordinates are on the screen."""
-    area = page.locator(f"#{chart} .nsewdrag")
-    area.scroll_into_view_if_needed()
-    bounds = area.bounding_box()
-    (left, right), (bottom, top) = read_chart(page, chart, "[plot.layout.xaxis.range, plot.layout.yaxis.range]")
+    (left, right), (bottom, top) = read_chart(chart, "[plot.layout.xaxis.range, plot.layout.yaxis.range]")
+    chart.evaluate("plot => plot.scrollIntoView({ block: 'center' })")
+    bounds = chart.locator(".nsewdrag").bounding_box()
     return (
         bounds["x"] + bounds["width"] * (x - left) / (right - left),
         bounds["y"] + bounds["height"] * (top - y) / (top - bottom),
     )
 
 
-def read_chart(page, chart, expression):
-    return page.locator(f"#{chart} .chart").evaluate(f"plot => {expression}")
-
-
 def measured_cells(page):
-    return read_chart(
-        page, "heatmap", "plot.data.filter(t => t.coloraxis).flatMap(t => t.z.flat()).filter(z => z !== null).length"
-    )
+    cells = "plot.data.filter(t => t.coloraxis).flatMap(t => t.z.flat()).filter(z => z !== null).length"
+    return read_chart(chart_in(page, "map"), cells)
 
 
 def expect_pair(page, source, destination):
     expect(box(page, "source")).to_have_value(str(source))
     expect(box(page, "destination")).to_have_value(str(destination))
-    expect(page.locator("#diagram svg")).to_contain_text(f"source {source}")
-    assert read_chart(page, "heatmap", "plot.layout.shapes.map(s => [s.y0, s.x0].map(Math.ceil))") == [
-        [source, destination]
-    ]
+    expect(page.locator("#diagram-slot svg")).to_contain_text(f"source {source}")
+    outlines = read_chart(chart_in(page, "map"), "plot.layout.shapes.map(s => [s.y0, s.x0].map(Math.ceil))")
+    assert outlines == [[source, destination]]
 
 
 def click_cells(page, *pairs):
     for source, destination in pairs:
-        page.mouse.click(*point(page, "heatmap", destination, source))
+        page.mouse.click(*point(chart_in(page, "map"), destination, source))
         expect_pair(page, source, destination)
 
 
 def compare(page, prompt):
     box(page, "prompt").fill(prompt)
-    page.locator("#compare").click()
-    expect(page.locator("#headline")).to_contain_text(prompt[:60])
-    expect(page.locator("#status")).to_contain_text("Done")
+    expect(run(page, "compare").locator(".of-text")).to_contain_text(" ".join(prompt.split())[:60])
+    return result(page, "compare")
 
 
 def choose(page, dropdown, option):
@@ -102,8 +159,32 @@ def choose(page, dropdown, option):
     page.get_by_role("option", name=option, exact=True).click()
 
 
-def open_tab(page, name):
-    page.get_by_role("tab", name=name).click()
+def switch_model(page, name):
+    choose(page, "model", name)
+    expect(result(page, "map").locator(".of-model")).to_have_text(name)
+
+
+def open_tab(page, *names):
+    for name in names:
+        page.get_by_role("tab", name=name, exact=True).click()
+
+
+def open_panel(page, kind):
+    open_tab(page, *TABS[kind])
+
+
+def history(page):
+    """Opens it, and gives its rows."""
+    if page.locator("#history").is_hidden():
+        page.locator("#open-history").click()
+    return page.locator("#entries li")
+
+
+def link_of(page):
+    result(page, "compare").get_by_text("Get a link").click()
+    field = page.get_by_label("Link to this comparison")
+    expect(field).not_to_have_value("")
+    return field.input_value()
 
 
 def upload(page, button, path):
@@ -112,9 +193,9 @@ def upload(page, button, path):
     chooser.value.set_files(path)
 
 
-def download(page, button, folder):
-    with page.expect_download() as started:
-        page.get_by_role("button", name=button).click()
+def download(within, button, folder):
+    with within.page.expect_download() as started:
+        within.get_by_role("button", name=button).first.click()
     path = folder / started.value.suggested_filename
     started.value.save_as(path)
     return path

@@ -11,16 +11,16 @@ from recirc_core import Recirculation
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.experiments.registry import all_experiments
 from recirc_core.serving.space_files import gather
-from tests.browser.helpers import APP, download, open_tab, read_chart, running_app
+from tests.browser.helpers import APP, box, chart_in, download, open_panel, read_chart, result, run, running_app
 
 EXAMPLE = APP.parent / "docs" / "examples" / "winners.py"
 
 ONE_TOKEN = "Recirculate one token"
 SIGNS = {
-    "Instruction game": "200 items of instruction",
-    "Contextualization": "36 items of context",
-    "Multiple choice": "24 items of bundled questions",
-    "Word problems": "8 items of bundled sums",
+    "Instruction game": "200 items of the instruction game",
+    "Contextualization": "36 items of contextualization",
+    "Multiple choice": "24 items of bundled questions, acc",
+    "Word problems": "8 items of bundled sums, acc",
     "Perplexity over corpora": "LongPPL",
     "Which tokens matter": "Word classes",
     "Heatmap on the instruction game": re.compile("24 items.*Upper bound", re.S),
@@ -29,26 +29,32 @@ SIGNS = {
 }
 
 
-def run(page, title):
+def run_entry(page, title):
     page.get_by_role("radio", name=title, exact=True).check()
-    page.locator("#run-study").click()
+    expect(result(page, "experiment")).to_have_count(0)
+    return run(page, "experiment", timeout=300_000)
 
 
 def test_each_experiment_is_one_click(visit, tiny_app):
     assert {*SIGNS, ONE_TOKEN} == {entry.title for each in all_experiments() for entry in each.pages}
     page = visit(tiny_app)
-    open_tab(page, "Experiments")
+    box(page, "alpha").fill("0.9")  # so that some answers flip
+    open_panel(page, "experiment")
     for title, sign in SIGNS.items():
-        run(page, title)
-        expect(page.locator("#study-findings")).to_contain_text(sign, timeout=300_000)
-        expect(page.locator("#study-findings")).to_contain_text("The paper's result")
-    expect(page.locator("#study-chart-2")).to_contain_text("Looping")
-    assert len({read_chart(page, f"study-chart-{number}", "plot.layout.coloraxis.cmax") for number in (1, 2)}) == 1
+        shown = run_entry(page, title)
+        for words in (title, sign, "The paper's result"):
+            expect(shown).to_contain_text(words, use_inner_text=True)
+        if title == "Word problems":
+            assert not re.search(r"exact_match|\(0%\)", shown.inner_text())
+        if title == "Heatmap on the instruction game":
+            shown.locator(".flip summary").first.click()
+            expect(shown.locator(".flip .written").first).to_be_visible()
+    expect(chart_in(page, "experiment", 1)).to_contain_text("Looping")
+    assert len({read_chart(chart_in(page, "experiment", at), "plot.layout.coloraxis.cmax") for at in (0, 1)}) == 1
 
-    run(page, ONE_TOKEN)
-    page.locator("#study-tokens [data-index='7']").click()
-    expect(page.locator("#study-findings")).to_contain_text("Recirculating only")
-    expect(page.locator("#study-tokens .picked")).to_have_attribute("data-index", "7")
+    run_entry(page, ONE_TOKEN).locator("[data-index='7']").click()
+    expect(result(page, "experiment")).to_contain_text(re.compile("Recirculating only.*The paper's result", re.S))
+    expect(page.locator("#experiment-panel .picked")).to_have_attribute("data-index", "7")
 
 
 def test_an_experiment_in_one_file_has_a_command_a_page_entry_and_exports(visit, checkpoint, model, tmp_path):
@@ -67,12 +73,12 @@ def test_an_experiment_in_one_file_has_a_command_a_page_entry_and_exports(visit,
 
     with running_app(tmp_path, [app / "app.py"], RECIRC_MODELS=checkpoint(), RECIRC_IDLE_WORK="off") as address:
         page = visit(address)
-        open_tab(page, "Experiments")
-        run(page, "Winners and losers")
-        expect(page.locator("#study-findings")).to_contain_text(f"{printed['better']} of 199 tokens")
-        saved = json.loads(download(page, "Result (JSON)", tmp_path).read_bytes())
+        open_panel(page, "experiment")
+        shown = run_entry(page, "Winners and losers")
+        expect(shown).to_contain_text(f"{printed['better']} of 199 tokens")
+        saved = json.loads(download(shown, "Result (JSON)", tmp_path).read_bytes())
         assert saved | {"provenance": None} == printed | {"provenance": None}
-        assert download(page, "Table (CSV)", tmp_path).read_bytes() == table.read_bytes()
+        assert download(shown, "Table (CSV)", tmp_path).read_bytes() == table.read_bytes()
         assert list(pd.read_csv(table)["Tokens"]) == list(printed["groups"])
-        expect(page.locator("#study-chart-1")).to_contain_text("Who gains")
+        expect(chart_in(page, "experiment")).to_contain_text("Who gains")
         page.close()

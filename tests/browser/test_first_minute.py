@@ -4,81 +4,101 @@ import pytest
 from playwright.sync_api import expect
 
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
-from tests.browser.helpers import box, choose, click_cells, compare, expect_pair, measured_cells, point
+from tests.browser.helpers import (
+    box,
+    chart_in,
+    choose,
+    click_cells,
+    compare,
+    expect_pair,
+    in_tray,
+    job_in,
+    measured_cells,
+    point,
+    press,
+    result,
+    standing,
+    start,
+)
 
 
-def test_it_opens_on_a_stored_example_and_says_which_model_runs(visit, real_app):
+def test_it_opens_on_a_stored_example_and_the_first_screen_holds_the_main_job(visit, real_app):
     page = visit(real_app)
-    expect(page.locator("#headline")).to_contain_text("Stored example")
-    expect(page.locator("#timing")).to_contain_text("not measured now")
-    for words in ("SmolLM2-135M-Instruct chats", "stands in for Gemma", "HF_TOKEN", "in float32"):
-        expect(page.locator("#model-status")).to_contain_text(words)
-    for name in ("prompt", "heatmap", "alpha", "compare"):
-        expect(page.locator(f"#{name}")).to_be_in_viewport(ratio=1)
+    expect(standing(page, "compare")).to_contain_text("Stored example")
+    for words in ("This model chats", "stands in for Gemma", "HF_TOKEN", "in float32"):
+        expect(page.locator("#model-slot")).to_contain_text(words)
+    for name in (
+        "#prompt",
+        "#map-panel .chart",
+        "#alpha",
+        "#start-compare",
+        ".plain .written",
+        ".recirculated .written",
+    ):
+        expect(page.locator(name)).to_be_in_viewport(ratio=1)
+    expect(page.get_by_role("tab").filter(visible=True)).to_have_text(["Compare", "Judge", "Lab"])
     assert measured_cells(page) == 30 * 29 / 2
 
 
-def test_three_clicks_and_a_comparison(visit, real_app):
+def test_three_clicks_a_comparison_and_a_preset(visit, real_app):
     page = visit(real_app)
+    expect(box(page, "preset")).to_have_value("Best found, but no reliable gain")
+    source = box(page, "source").input_value()
     click_cells(page, (29, 0), (1, 0), (12, 5))
     box(page, "alpha").fill("0.12")
-    expect(page.locator("#measure")).to_contain_text("strength 0.12 (about")
-    expect(page.locator("#heatmap")).to_contain_text("at strength 0.07")
-    compare(page, "What is the capital of France?")
-    expect(page.locator("#headline")).to_contain_text("12→5 at 0.12")
-    for side in ("plain", "recirculated"):
-        expect(page.locator(f"#{side}-answer")).to_contain_text("Paris")
-    expect(page.locator("#token-deltas-summary")).to_contain_text("7 tokens is too short to judge")
-    expect(page.locator("#timing")).to_contain_text("Recirculated: parallel")
-    expect(page.locator("#timing")).not_to_contain_text("Stored")
+    expect(standing(page, "compare")).to_contain_text("For another choice of source, destination, and strength")
+    expect(result(page, "map").locator(".of-setting")).to_have_text("strength 0.07")
+    shown = compare(page, "What is the capital of France?")
+    expect(page.locator("#start-map")).to_contain_text("strength 0.12 (about")
+    expect(standing(page, "compare")).to_be_hidden()
+    expect(shown.locator(".of-setting")).to_have_text("12→5 at 0.12")
+    expect(shown.locator(".answer-card")).to_contain_text(["Paris", "Paris"])
+    expect(shown.locator(".summary")).to_contain_text("7 tokens is too short to judge")
+    expect(shown.locator(".timing")).to_contain_text("Recirculated: parallel")
 
-
-def test_the_examples_of_harm_and_of_no_change(visit, real_app):
-    page = visit(real_app)
-    usual = box(page, "source").input_value(), box(page, "destination").input_value()
-    page.get_by_role("button", name="When it harms").click()
-    expect(page.locator("#status")).to_contain_text("answers differ")
-    expect(page.locator("#token-deltas-summary")).to_contain_text("more surprised")
-    expect(page.locator("#recirculated-answer mark")).to_be_visible()
-    expect(page.locator("#parting tr")).to_have_count(10)
-    page.get_by_role("button", name="Nothing changes").click()
-    expect(page.locator("#status")).to_contain_text("answers are identical")
-    expect_pair(page, *map(int, usual))
-
-
-def test_stop_ends_a_prefill_and_a_sweep(visit, real_app):
-    page = visit(real_app)
-    prompt = " ".join(HELD_OUT_PASSAGES.texts)
-    box(page, "alpha").fill("0.9")
-    box(page, "prompt").fill(prompt)
-    for button, status, working in (
-        ("compare", "status", "Reading the prompt"),
-        ("measure", "map-status", "Measured 0"),
-    ):
-        page.locator(f"#{button}").click()
-        expect(page.locator(f"#{status}")).to_contain_text(working)
-        page.locator("#stop").click()
-        expect(page.locator(f"#{status}")).to_contain_text("Stopped")
-    expect(box(page, "prompt")).to_have_value(prompt)
-    expect(page.locator("#headline")).to_contain_text("Stored example")
-
-
-def test_a_preset_restores_its_setting(visit, real_app):
-    page = visit(real_app)
-    preset, source = box(page, "preset").input_value(), box(page, "source").input_value()
-    click_cells(page, (1, 0))
     expect(box(page, "preset")).to_have_value("Your own setting")
-    choose(page, "preset", preset)
+    choose(page, "preset", "Best found, but no reliable gain")
     expect(box(page, "source")).to_have_value(source)
 
 
+def test_the_example_of_harm_leaves_no_strength_behind(visit, real_app):
+    page = visit(real_app)
+    usual = [box(page, name).input_value() for name in ("source", "destination", "alpha")]
+    press(page, "When it harms")
+    expect(result(page, "compare").locator(".of-setting")).to_have_text("29→2 at 0.8")
+    expect(result(page, "compare").locator(".recirculated mark")).to_be_visible()
+    expect(result(page, "compare").locator(".parting tr")).to_have_count(10)
+    assert [box(page, name).input_value() for name in ("source", "destination", "alpha")] == usual
+    press(page, "Nothing changes")
+    expect(result(page, "compare")).to_contain_text("answers are identical")
+
+
+def test_stop_ends_a_prefill_and_keeps_the_last_result(visit, real_app):
+    page, prompt = visit(real_app), " ".join(HELD_OUT_PASSAGES.texts)
+    box(page, "alpha").fill("0.9")
+    box(page, "prompt").fill(prompt)
+    start(page, "compare")
+    expect(in_tray(page, "compare")).to_contain_text("Reading the prompt, about")
+    press(in_tray(page, "compare"), "Stop")
+    expect(job_in(page, "compare")).to_contain_text("Stopped")
+    expect(box(page, "prompt")).to_have_value(prompt)
+    expect(result(page, "compare")).to_contain_text("Fred took")
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_a_phone_can_tap_the_map(visit, real_app, scheme):
+def test_on_a_phone(visit, real_app, scheme):
     page = visit(real_app, width=390, has_touch=True, color_scheme=scheme)
-    page.touchscreen.tap(*point(page, "heatmap", 4, 20))
+    page.touchscreen.tap(*point(chart_in(page, "map"), 4, 20))
     expect_pair(page, 20, 4)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    for name in ("model-status", "plain-answer", "token-deltas"):
-        assert page.locator(f"#{name}").bounding_box()["width"] > 300
+    for name in ("#model-slot", ".answer-card.plain", ".tokens"):
+        assert page.locator(name).bounding_box()["width"] > 300
     text = page.locator("h1").evaluate("title => getComputedStyle(title).color")
-    expect(page.locator("#heatmap .gtitle")).to_have_css("fill", text)
+    expect(page.locator("#map-panel .gtitle")).to_have_css("fill", text)
+
+    page.locator(".tokens").evaluate("text => text.scrollIntoView({ block: 'end' })")
+    page.locator(".tokens .own").first.tap()
+    expect(page.locator(".rivals table").first).to_be_in_viewport(ratio=1)
+    for name in ("model", "preset"):
+        text_end = "box => box.getBoundingClientRect().right - parseFloat(getComputedStyle(box).paddingRight)"
+        assert box(page, name).evaluate(text_end) <= page.locator(f"#{name} .icon-wrap").bounding_box()["x"]

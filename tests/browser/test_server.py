@@ -13,7 +13,20 @@ from playwright.sync_api import expect
 
 from recirc_core import Recirculation
 from recirc_core.data.dataset import TUNING_PASSAGES
-from tests.browser.helpers import box, compare, free_port, open_tab, running_app
+from tests.browser.helpers import (
+    box,
+    compare,
+    free_port,
+    job_in,
+    link_of,
+    open_panel,
+    press,
+    ready,
+    reload,
+    result,
+    running_app,
+    start,
+)
 
 SETTING = {"source": 4, "destination": 1, "alpha": 0.5}
 
@@ -41,7 +54,7 @@ def test_the_named_endpoints(client, model):
     )
     scored = client.predict(TUNING_PASSAGES.texts[0], **SETTING, max_tokens=200, api_name="/score")
     assert scored["change"]["tokens"] == 199
-    assert [each.get("layers") for each in client.predict(api_name="/models")] == [6, 6, None]
+    assert [each.get("layers") for each in client.predict(api_name="/models")] == [6, 4, None]
 
 
 @pytest.mark.parametrize("endpoint", ["/compare", "/score"])
@@ -69,17 +82,21 @@ def test_the_score_endpoint_speaks_of_its_own_arguments(client):
 
 def test_neither_uploads_nor_the_servers_files_are_handed_out(visit, tiny_app, tmp_path):
     page = visit(tiny_app)
-    open_tab(page, "Your own text")
+    open_panel(page, "score")
     (tmp_path / "private.txt").write_text("For my eyes only")
     with page.expect_response("**/upload?*") as uploaded:
-        page.locator("#own-files input[type=file]").set_input_files(tmp_path / "private.txt")
+        page.locator("#own_files input[type=file]").set_input_files(tmp_path / "private.txt")
     for path in (*uploaded.value.json(), tmp_path / "private.txt"):
         assert Path(path).exists()
         assert status_of(f"{tiny_app}gradio_api/file={path}") == 403
 
 
 def test_a_zero_gpu_space_behind_a_login_and_a_proxy(visit, browser, checkpoint, tmp_path):
-    environment = {"RECIRC_LOGINS": "ada:open sesame", "RECIRC_MODELS": checkpoint(), "OMP_NUM_THREADS": "1"}
+    environment = {
+        "RECIRC_LOGINS": "ada:open sesame,bob:open sesame",
+        "RECIRC_MODELS": checkpoint(),
+        "OMP_NUM_THREADS": "1",
+    }
     environment |= {"SPACE_ID": "own/app", "http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
     # Each call outlasts its token, and the quota covers three.
     command = ["-m", "tests.zero_gpu", "--token-seconds=30", "--extra-seconds=39", "--slowness=20"]
@@ -88,19 +105,33 @@ def test_a_zero_gpu_space_behind_a_login_and_a_proxy(visit, browser, checkpoint,
         context.request.post(f"{address}login", form={"username": "ada", "password": "open sesame"})
         page = visit(address, storage_state=context.storage_state())
         compare(page, "On the GPU")
-        page.get_by_role("button", name="Get a link").click()
-        expect(box(page, "link")).to_have_value(re.compile(r"^https://huggingface\.co/spaces/own/app\?v=1&"))
+        assert link_of(page).startswith("https://huggingface.co/spaces/own/app?v=1&")
 
-        open_tab(page, "Pinned runs")
-        box(page, "prompt-list").fill("One\nTwo\nThree")
-        page.locator("#run-list").click()
-        expect(page.locator("#runs-status")).to_contain_text(re.compile("stopped at prompt 2.*time is up"))
-        box(page, "prompt-list").fill("Not this")
-        page.get_by_role("button", name="Go on").click()
-        expect(page.locator("#runs-status")).to_contain_text(re.compile("stopped at prompt 3.*time is up"))
-        page.get_by_role("button", name="Go on").click()
-        expect(page.locator("#runs-status")).to_contain_text("minutes a day")
-        expect(page.locator("#pinned td:first-child")).to_have_text(["One", "Two"])
+        open_panel(page, "list")
+        box(page, "list_pasted").fill("One\nTwo\nThree")
+        start(page, "list")
+        expect(job_in(page, "list")).to_contain_text(re.compile("stopped at prompt 2.*time is up"))
+        box(page, "list_pasted").fill("Not this")
+        press(page, "Go on")
+        expect(job_in(page, "list")).to_contain_text(re.compile("stopped at prompt 3.*time is up"))
+        reload(page)
+        press(page, "Go on")
+        expect(job_in(page, "list")).to_contain_text("minutes a day")
+        expect(result(page, "list").locator("td:first-child .written")).to_have_text(["One", "Two"])
+        expect(result(page, "list")).to_contain_text("Only 2 of 3 prompts")
+
+        # Someone else signs in, in the same browser.
+        page.goto("about:blank")
+        for name, prompt, kept in (("bob", "Fred took", "History"), ("ada", "On the GPU", "History (2)")):
+            page.context.request.post(f"{address}login", form={"username": name, "password": "open sesame"})
+            page.goto(address)
+            ready(page)
+            expect(box(page, "prompt")).to_have_value(re.compile(f"^{prompt}"))
+            expect(page.locator("#open-history")).to_have_text(kept)
+            expect(page.locator(".job")).to_have_count(int(name == "ada"))
+        for login, status in (("ada", 200), ("bob", 401)):
+            assert page.context.request.post(f"{address}recirc/holds?login={login}", data={"path": ""}).status == status
+        assert status_of(f"{address}recirc/hello", {"": ""}) == 401
         page.close()
 
 

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from recirc_core.data.dataset import texts_of
+from recirc_core.data.dataset import prompts_of, texts_of
 from recirc_core.data.items import items_of
 from recirc_core.data.reader import MAX_FILE_BYTES, read_file
 
@@ -60,8 +60,12 @@ def test_every_way_of_saving_reads_the_same(tmp_path, encoding, ending):
         ("a.csv", "text\n" + "long" * 40_000, None, ["long" * 40_000]),
         ("a.jsonl", '"bare"\n{"text": null}\n{"text": "a\u2028b"}', None, ["bare", "a\u2028b"]),
         ("a.jsonl", '{"text": "half \\ud83e"}', None, ["half \ufffd"]),
+        ("a.csv", "1,Why is the sky blue?\n2,Who are you?\n", None, ["Why is the sky blue?", "Who are you?"]),
+        ("a.csv", "Hello, how are you?\nWho are you?\n", None, ["Hello, how are you?", "Who are you?"]),
+        ("a.csv", "Who are you?,Me\nWhy?,So\n", "1", ["Who are you?", "Why?"]),
+        ("a.csv", ",Customer question\n0,Why?\n", None, ["Why?"]),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_the_text_column_is_found(tmp_path, name, content, column, expected):
     assert read(tmp_path, name, content, column) == expected
@@ -92,6 +96,17 @@ def test_the_text_column_is_found(tmp_path, name, content, column, expected):
 def test_a_bad_file_names_its_cause(tmp_path, name, content, cause):
     with pytest.raises(ValueError, match=cause):
         read(tmp_path, name, content)
+
+
+def test_a_first_prompt_is_never_taken_for_a_header_by_guess(tmp_path):
+    def prompts(content, column=None):
+        (tmp_path / "a.csv").write_text(content)
+        return prompts_of(read_file(tmp_path / "a.csv"), column)
+
+    with pytest.raises(ValueError, match=r"'Hello' may be the header.*number"):
+        prompts("Hello\nWhy?\n")
+    assert prompts("Hello\nWhy?\n", "1") == ["Hello", "Why?"]
+    assert prompts("Hello\nWhy?\n", "Hello") == prompts("Questions\nWhy?\n") == ["Why?"]
 
 
 def test_the_size_limit(tmp_path):

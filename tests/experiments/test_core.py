@@ -213,6 +213,7 @@ class TestTune:
         ("documents", "parts"),
         [
             (["a", "a", "b", "c"], [["a", "c"], ["b"]]),
+            (["Hi", "one two three four five six"], [["one two three", "Hi"], [" four five six"]]),
             (["one two"], [["one"], [" two"]]),
             (["一 二三四五六七八九"], [["一 二三四"], ["五六七八九"]]),
         ],

@@ -17,7 +17,7 @@ from recirc_core.experiments.harness.tasks import multiple_choice, named_task
 from recirc_core.experiments.tasks.results import TaskResult
 from recirc_core.jobs import finish
 from recirc_core.paths import bundled
-from recirc_core.ui.components.views import render
+from recirc_core.ui.results.views import render
 
 QUESTIONS, SUMS = (bundled("assets") / "tasks" / name for name in ("questions.jsonl", "sums.jsonl"))
 GAPS = [

@@ -213,7 +213,9 @@ def test_results_in_words(recirc, tmp_path):
     assert "The paper's result" in said
     assert "model-written" in said
     assert "no better than chance" in recirc.errors
-    assert "best of 3 pairs" in recirc("task", "context", "--sweep", "--stride", 2, "--limit", 3)
+    assert "No pair improved on the plain model, of the 3 tried" in recirc(
+        "task", "context", "--sweep", "--stride", 2, "--limit", 3
+    )
     assert "Upper bound" in recirc.errors
     assert "with looping" in recirc("looping", "--max-tokens", 40)
     assert "Recirculating only" in recirc("tokens", "--position", 4, "--max-tokens", 40)

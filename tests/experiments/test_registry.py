@@ -1,10 +1,6 @@
 import subprocess
 import sys
 
-import pytest
-
-from recirc_core.experiments import Bars, Summary
-
 SLOW = ["datasets", "lm_eval", "textblob"]
 SCRIPT = f"""
 import sys
@@ -20,8 +16,3 @@ print([name for name in {SLOW} if name in sys.modules])
 
 def test_slow_imports_wait_until_asked_for_and_need_no_turn_on_the_worker():
     assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True).splitlines() == ["[]", str(SLOW)]
-
-
-def test_a_chart_that_the_page_has_no_room_for_is_refused():
-    with pytest.raises(ValueError, match="two charts"):
-        Summary("", charts=[Bars("", "", {})] * 3)

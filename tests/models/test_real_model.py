@@ -58,3 +58,9 @@ def test_the_bundled_passages_are_long_enough_and_apart(real):
     tuning, held_out = TUNING_PASSAGES.texts, HELD_OUT_PASSAGES.texts
     assert sum(len(real.tokenizer.encode(text)) for text in [*tuning, *held_out]) >= 6000
     assert not set(tuning) & set(held_out)
+
+
+def test_part_of_a_character_reads_as_its_bytes(real):
+    pieces = [real.tokenizer.piece(token) for token in real.tokenizer.encode("鱻")]
+    assert len(pieces) > 1
+    assert "".join(pieces) == r"\xe9\xb1\xbb"

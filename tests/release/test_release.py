@@ -8,6 +8,7 @@ from huggingface_hub import constants
 
 from recirc_core import Recirculation, load_mixer
 from recirc_core.cli.app import build_app
+from recirc_core.experiments import PAPER
 from recirc_core.serving.catalog import Catalog
 from tests.release import record
 from tests.release.record import differences
@@ -16,6 +17,23 @@ FLAGS, RESULTS = (
     json.loads((record.SAMPLES / "release-dc98064" / f"{name}.json").read_bytes()) for name in ("flags", "results")
 )
 NUMBER = re.compile(r"[−+-]?\d[\d,]*\.\d+(?:e[+-]\d+)?")
+
+# Sentences for people that drew a conclusion from too little, or named a thing badly.
+REWORDED = {
+    r"With recirc.*, (\S+), but (.*) is too short to judge.*": (
+        r"\2 is too short to judge (it takes 128 tokens). The change of \1 shows nothing."
+    ),
+    r"No reliable change( on .*\(too short)": r"No verdict\1",
+    r"The two answers are identical.*": "The answers are identical up to the limit of 4 tokens. They might part later.",
+    r"The best of 1 pair is (.*?)\. On": r"No pair improved on the plain model, of the 1 tried. With \1: On",
+    r"with a mixer trained on": "with mixer DIGEST, trained on",
+    r"items of instruction,": "items of the instruction game,",
+    r"items of context,": "items of contextualization,",
+    r" \((acc|exact_match)\),": ",",
+    r"Chance(\nall .*) 0%\n": r"\1\n",
+    r"word-sense errors.*36.25%": "accuracy on word senses rises from 61.53% to 63.75% (the paper gives the errors)",
+    r"(?s)(One token is an anecdote.*)": r"\1 The paper's result: " + PAPER["experiments"]["one_token"],
+}
 
 
 @pytest.fixture(autouse=True)
@@ -33,10 +51,17 @@ def test_every_flag_is_as_it_was(command):
 @pytest.mark.parametrize("name", RESULTS)
 def test_every_command_gives_what_it_gave(name):
     old, new = RESULTS[name], record.outputs_of(record.COMMANDS[name])
-    assert differences(old["json"], new["json"]) == []
+    # Part of a character is now given as its bytes.
+    assert [
+        each for each in differences(old["json"], new["json"]) if "\ufffd" not in str(each[1]) or "\\x" not in each[2]
+    ] == []
     # The figures are held by the JSON, since a rounded one can tip over.
     for form in old.keys() - {"json"}:
-        assert NUMBER.sub("#", new[form]).split() == NUMBER.sub("#", old[form]).split()
+        expected = old[form]
+        for was, now in REWORDED.items():
+            expected = re.sub(was, now, expected)
+        said = re.sub(r"mixer [0-9a-f]{6},", "mixer DIGEST,", new[form])
+        assert NUMBER.sub("#", said).split() == NUMBER.sub("#", expected).split()
 
 
 def test_unfinished_training_goes_on_from_its_step(monkeypatch):

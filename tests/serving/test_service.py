@@ -22,11 +22,8 @@ from recirc_core.serving.config import server_config
 from recirc_core.serving.scheduler import LONGEST_QUEUE, RUNNING_PER_QUEUE, Scheduler
 from recirc_core.settings import Strength
 from recirc_core.storage import DiskCache, save_preset
-from recirc_core.storage.links import to_link
 from recirc_core.storage.presets import PREPARED
 from recirc_core.storage.schemas import Preset, Request
-from recirc_core.ui.components.jobs import in_fair_share
-from recirc_core.ui.components.session import Session
 from recirc_core.ui.page import Page
 
 REQUEST = Request(prompt="Hello", setting=Recirculation(4, 1, 0.2), max_new_tokens=2)
@@ -114,11 +111,10 @@ def test_opening_the_page_unloads_nobodys_model(serve, checkpoint, monkeypatch):
     for name in (default, other):
         finish(running.run(name, model_of))
     page = Page(running)
-    for address in ("", to_link(default, REQUEST)):
-        page.open(Session(default), address)
-        assert list(running.pool.slots) == [other]
+    page.calls.model(default, opening=True)
+    assert list(running.pool.slots) == [other]
     running.pool.budget = 2**40
-    page.open(Session(default), "")
+    page.calls.model(default, opening=True)
     assert running.pool.slots[default].settled.wait(60)
 
 
@@ -275,10 +271,22 @@ def test_a_comparison_keeps_its_room_and_the_other_model_has_not_failed(serve, c
     assert running.state(checkpoint("llama")).phase == "ready"
 
 
-def test_one_visitor_cannot_fill_a_line():
-    scheduler, greedy = Scheduler(), Session("")
-    own = [in_fair_share(greedy, scheduler.run(endless())) for _ in range(RUNNING_PER_QUEUE)]
-    assert "your other jobs" in [next(job).label for job in own][-1]
-    assert "Waiting" not in next(in_fair_share(Session(""), scheduler.run(endless()))).label
-    own[0].close()
-    assert "Waiting" not in next(own[-1]).label
+def test_stopping_the_only_job_that_waits_for_a_model_stops_its_loading(serve, checkpoint, monkeypatch):
+    running, packing = serve(checkpoint()), threading.Event()
+
+    def tune_for_ever(stack):
+        packing.set()
+        while True:
+            yield 0
+
+    monkeypatch.setattr(loading, "tune_for_cpu", tune_for_ever)
+    monkeypatch.setattr(hardware, "choose_device", lambda name: torch.device("cpu"))
+    mine, theirs = running.load(checkpoint()), running.load(checkpoint())
+    next(mine), next(theirs)
+    assert packing.wait(60)
+    slot = running.pool.slots[checkpoint()]
+    mine.close()
+    assert not slot.settled.wait(0.5)
+    theirs.close()
+    assert slot.settled.wait(60)
+    assert running.state(checkpoint()).text == "It loads when it is needed."

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from functools import partial
 from types import SimpleNamespace
 
@@ -15,7 +16,9 @@ from gradio.context import LocalContext
 from starlette.datastructures import Headers
 
 from recirc_core import Recirculation
+from recirc_core.data import Dataset
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
+from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import Paused
 from recirc_core.experiments import Context
 from recirc_core.experiments.registry import REGISTRY, all_experiments
@@ -26,10 +29,11 @@ from recirc_core.models import loading
 from recirc_core.serving import gpu_time, zero_gpu
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.service import Service
+from recirc_core.settings import Strength
 from recirc_core.storage import DiskCache, MemoryCache
 from recirc_core.storage.schemas import Request
 from recirc_core.training.config import MixerConfig, train_config
-from recirc_core.ui.tabs.experiments import page_options
+from recirc_core.ui.actions.experiments import page_options
 from tests.browser.helpers import APP
 from tests.release.record import differences
 from tests.zero_gpu import Platform, emulated
@@ -93,7 +97,14 @@ def small_job(kind, mixer):
     ) or (REGISTRY[kind], {})
     setting = SETTING if options.get("sweep") else mixer
     by_name = {"position": 3 if "one" in options else None, "prompt": "Hello"}
-    options = page_options(declared, 6, setting, SETTING.strength, HELD_OUT if options else TUNING, by_name) | options
+    text = HELD_OUT if options else TUNING
+    by_type = {
+        Intervention: as_intervention(setting),
+        Strength: SETTING.strength,
+        Dataset: text,
+        Sequence[Dataset]: [text],
+    }
+    options = page_options(declared, 6, by_type, by_name) | options
     smaller = {"limit": 3, "max_tokens": 40 if kind == "tune" else 200, "stride": 4} | (
         {"samples": 4} if declared.name == "tokens" else {}
     )

@@ -19,7 +19,6 @@ from recirc_core.storage import csv_export, preset_for, read_record, save_mixer,
 from recirc_core.storage.links import from_link, to_link
 from recirc_core.storage.presets import PREPARED
 from recirc_core.storage.schemas import Preset, Request, Run
-from recirc_core.ui.components.report import report
 from recirc_core.ui.plots.heatmap import colour_limit, layer_map
 from tests import tiny
 
@@ -140,14 +139,6 @@ def test_csv_cells_never_start_like_a_formula():
     table = pd.read_csv(io.StringIO(csv_export.to_csv(pd.DataFrame({"text": cells, "delta": -0.5}))))
     assert list(table["text"]) == [f"'{cell}" for cell in cells[:-1]] + cells[-1:]
     assert list(table["delta"]) == [-0.5] * len(cells)
-
-
-def test_a_bfloat16_run_says_that_small_deltas_are_rounding():
-    text = (SAMPLES / "run-v1.json").read_text(encoding="utf-8")
-    pages = [
-        report(Run.model_validate_json(text.replace("float32", dtype)), None, 30) for dtype in ("float32", "bfloat16")
-    ]
-    assert ["within rounding" in page for page in pages] == [False, True]
 
 
 def test_the_map_marks_published_settings_and_keeps_small_effects_visible():

@@ -102,7 +102,7 @@ def test_pairs_count_their_responses_alone(model, chat_model, tmp_path, chats):
     training, held_out = split_for_training(from_files([read_file(tmp_path / "pairs.csv")], pairs=True))
     data = data_for(context.model, training=training, held_out=held_out)
     assert {context.model.tokenizer.decode(list(sample.scored))[:6] for sample in data.windows} == {"It is "}
-    assert any("Left out 1 pair" in warning for warning in data.warnings)
+    assert any("Left out 1 pair" in warning for warning in data.warnings())
     mixer = finish(run(context, tmp_path / "out", training=training, held_out=held_out))
     first = [context.model.token_losses(list(each.ids), None)[each.given - 1 :] for each in data.windows[:3]]
     assert mixer.curve.plain[0] == pytest.approx(float(torch.cat(first).mean()), rel=1e-5)
@@ -148,7 +148,9 @@ def test_the_command_trains_warns_of_overlap_and_its_mixer_scores(recirc, datase
     with pytest.raises(SystemExit, match="already holds another mixer"):
         recirc("train", dataset, *OPTIONS, "--steps", 2, "--out", tmp_path / "out")
 
-    assert "with a mixer trained on corpus.jsonl" in recirc("score", dataset, "--mixer", tmp_path / "out")
+    assert f"{load_mixer(tmp_path / 'out').digest[:6]}, trained on corpus.jsonl" in recirc(
+        "score", dataset, "--mixer", tmp_path / "out"
+    )
     assert "also in the training text" in recirc.errors
     assert "trained on windows of 32 tokens" in recirc.errors
     with pytest.raises(SystemExit, match="not both"):

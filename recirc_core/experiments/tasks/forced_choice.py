@@ -44,7 +44,10 @@ class TaskMap(Record):
     def summary(self) -> Summary:
         best, cells = self.best.summary(), self.heatmap.cells
         headline = f"The best of {count_of(len(cells), 'pair')} is {self.best.setting}. {best.headline}"
-        detail = f"{self.best.items} items of {self.best.task} at strength {cells[0].alpha:g}"
+        if self.best.difference <= 0:
+            none = f"No pair improved on the plain model, of the {len(cells)} tried."
+            headline = f"{none} With {self.best.setting}: {best.headline}"
+        detail = f"{self.best.items} items of {self.best.title} at strength {cells[0].alpha:g}"
         chart = LayerMap("Change in the error rate, in points", detail, self.heatmap, limit=20)
         return replace(best, headline=headline, charts=[chart])
 

@@ -1,5 +1,6 @@
 """Both sides' answers to a task's items."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from recirc_core.stats import Accuracies, Reply, Trial, accuracies
 
 FLIPS_KEPT = 200
 UPPER_BOUND = "Upper bound: this setting was chosen on the very items that it is scored on, so expect less on others."
+_TITLES = {"instruction": "the instruction game", "context": "contextualization"}
 _OWN_ITEMS = ("instruction", "context", "bundled questions (acc)", "bundled sums (exact_match)")
 
 
@@ -32,16 +34,24 @@ class TaskResult(Accuracies, Measured):
     groups: dict[str, Accuracies]
     flipped: list[Flip]
 
+    @property
+    def title(self) -> str:
+        """`task` in everyday words: it ends in the harness's name for its metric."""
+        title = re.sub(r" \((acc|exact_match|pass@1)\)$", "", _TITLES.get(self.task, self.task))
+        return re.sub(r"\(pass@(\d+)\)$", r"(best of \1 tries)", title.replace("(acc_norm)", "(allowing for length)"))
+
     def summary(self) -> Summary:
         noise = "beyond" if self.p_value < 0.05 else "within"
         chance = f"The plain model does no better than chance ({self.chance:.0%}), so a change here says little."
+        if not self.chance:
+            chance = "The plain model got none right, so a change here says little."
         moved, own = self.margin_change, " The items are model-written, and are not the paper's."
         margin = "" if moved is None else f" The right answer's log-odds moved by {moved:+.3f}."
         # Crossed groups are small, and are left to the JSON.
         rows = [_row("all", self), *(_row(name, each) for name, each in self.groups.items() if ", " not in name)]
         seen = formatting.overlap(self.overlap, "these items")
         return Summary(
-            f"On {count_of(self.items, 'item')} of {self.task}, accuracy went from {self.plain_accuracy:.1%} to "
+            f"On {count_of(self.items, 'item')} of {self.title}, accuracy went from {self.plain_accuracy:.1%} to "
             f"{self.recirculated_accuracy:.1%}: {self.gained} gained and {self.lost} lost, which is {noise} noise.",
             {"The difference has a 95% interval. p is the chance of one so large by luck alone.": pd.DataFrame(rows)},
             self.conditions + margin + own * (self.task in _OWN_ITEMS),
@@ -82,5 +92,4 @@ def _row(name: str, each: Accuracies) -> dict[str, object]:
         "Gained": each.gained,
         "Lost": each.lost,
         "p": f"{each.p_value:.2g}",
-        "Chance": f"{each.chance:.0%}",
-    }
+    } | ({"Chance": f"{each.chance:.0%}"} if each.chance else {})

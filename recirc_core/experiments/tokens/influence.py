@@ -31,7 +31,7 @@ class Influence(Measured):
 
     def summary(self) -> Summary:
         if self.position is None:
-            return Summary("", panel=("experiment.influence", self))
+            return Summary("Click a token to recirculate only that one.", panel=("experiment.influence", self))
         later = list(enumerate(self.deltas))[self.position + 2 :]
         table = pd.DataFrame(
             {"Position": at, "Token": repr(self.pieces[at]), "Change (nats)": f"{delta:+.4f}"}
@@ -42,7 +42,8 @@ class Influence(Measured):
             f"{count_of(len(later), 'later token')} by {sum(self.deltas):+.4f} nats in all. One token is an anecdote.",
             {"The largest changes. Below zero is better.": table} if later else {},
             self.conditions,
-            warnings=self.warnings(len(self.pieces)),
+            PAPER["experiments"]["one_token"],
+            self.warnings(len(self.pieces)),
             panel=("experiment.influence", self),
         )
 
@@ -70,10 +71,11 @@ class TokenAverages(Measured):
         differences = {name: each.difference for name, each in self.by_word_class.items()}
         better = ", ".join(name for name, each in differences.items() if each.helps) or "none"
         worse = ", ".join(name for name, each in differences.items() if each.harms) or "none"
+        finding = f"Word classes that did better than random tokens, beyond noise: {better}. Worse: {worse}."
         lags = {name: (each.mean, each.interval) for name, each in self.by_lag.items()}
         lasting = Bars("How long it lasts", "Tokens later", lags, "nats")
         return Summary(
-            f"Word classes that did better than random tokens, beyond noise: {better}. Worse: {worse}.",
+            finding if any(each.interval_percent for each in differences.values()) else formatting.too_short(),
             {
                 f"One recirculated token's effect by lag, {unit}. Below zero is better.": averages("Lag", self.by_lag),
                 f"By its position, {unit} up to {COMMON_LAGS}.": averages("Position", self.by_position),

@@ -3,6 +3,7 @@
 import plotly.graph_objects as go
 
 from recirc_core.storage import Score, Sweep
+from recirc_core.ui.actions.choices import values_of_setting
 from recirc_core.ui.plots import figures
 from recirc_core.ui.plots.figures import BETTER, LINE, MARK, WORSE, blank_figure, change_axis, describe_cell, literal
 
@@ -30,8 +31,9 @@ def strength_plot(measured: Sweep) -> go.Figure:
     figure = blank_figure(band, points).update_xaxes(title="Strength")
     figure.update_yaxes(change_axis([*y, *points.y], figures.SMALLEST_PERCENT_SCALE))
     heading = figures.sweep_title(f"{cells[0].source}→{cells[0].destination} at each strength", measured)
+    meta = {"picks": {"x": "alpha"}, "with": values_of_setting(measured.setting_of(cells[0]))}
     legend = {"orientation": "h", "y": 0, "yanchor": "bottom"}
-    return figure.update_layout(title=heading, height=380, hovermode="x", legend=legend)
+    return figure.update_layout(title=heading, height=380, meta=meta, hovermode="x", legend=legend)
 
 
 def token_deltas(score: Score) -> go.Figure:

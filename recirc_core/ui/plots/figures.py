@@ -2,7 +2,6 @@
 
 import html
 from collections.abc import Iterable
-from operator import sub
 from typing import Any
 
 import plotly.graph_objects as go
@@ -43,17 +42,21 @@ def bar_chart(chart: Bars, detail: str = "") -> go.Figure:
     """A bar for each change, with its interval. One within noise is pale."""
     values, in_nats = chart.values, chart.unit == "nats"
     changes, intervals = zip(*values.values(), strict=True)
-    lows, highs = zip(*(interval or (change, change) for change, interval in values.values()), strict=True)
+    ends = [end for change, interval in values.values() for end in interval or [change]]
+    above = [interval and interval[1] - change for change, interval in values.values()]
+    below = [interval and change - interval[0] for change, interval in values.values()]
     bars = go.Bar(
         x=list(map(literal, values)),
         y=changes,
         marker_color=[BETTER if change < 0 else WORSE for change in changes],
         marker_opacity=[1 if interval and interval[0] * interval[1] > 0 else 0.3 for interval in intervals],
-        error_y={"array": [*map(sub, highs, changes)], "arrayminus": [*map(sub, changes, lows)], "color": MARK},
+        error_y={"array": above, "arrayminus": below, "color": MARK},
+        marker_pattern_shape=["" if interval else "/" for interval in intervals],
         hovertemplate="%{y:.3g}<extra></extra>",
     )
-    xaxis = {"title": f"{chart.axis} (pale if within noise)", "type": "category"}
-    yaxis = change_axis(lows + highs, SMALLEST_PERCENT_SCALE / (100 if in_nats else 1), in_nats)
+    key = "pale if within noise" + "; hatched if too short to judge" * (not all(intervals))
+    xaxis = {"title": f"{chart.axis} ({key})", "type": "category"}
+    yaxis = change_axis(ends, SMALLEST_PERCENT_SCALE / (100 if in_nats else 1), in_nats)
     return blank_figure(bars).update_layout(title=title(chart.title, detail), height=320, xaxis=xaxis, yaxis=yaxis)
 
 
@@ -72,5 +75,7 @@ def sweep_title(heading: str, measured: Sweep | None) -> dict[str, Any]:
 
 def describe_cell(cell: Cell) -> str:
     early = f"<br>approximate: stopped after {cell.tokens} tokens" if cell.approximate else ""
+    if cell.interval_percent is None:
+        return f"{formatting.percent(cell.change_percent)}, too short to judge"
     noise = "beyond noise" if cell.beyond_noise else "within noise"
     return f"{formatting.percent(cell.change_percent)}, {noise}<br>95% interval: {formatting.interval(cell)}{early}"

@@ -6,7 +6,6 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from recirc_core.settings import Strength
 from recirc_core.storage.schemas import Cell, NamedSetting, Sweep
 from recirc_core.ui.plots import figures
 from recirc_core.ui.plots.figures import BETTER, LINE, MARK, NEUTRAL, SMALLEST_PERCENT_SCALE, WORSE, describe_cell
@@ -57,14 +56,12 @@ def layer_map(
         figure.add_trace(marks("approximate", early, symbol="line-ne", size=7, line=outline))
     if published := [named.setting for named in settings if named.published]:
         figure.add_trace(marks("published setting", published, symbol="star", size=12, color="#ffd93b", line=outline))
-    strength = ""
-    if measured and cells:
-        strength = f" at strength {Strength(measured.cells[0].alpha, measured.beta, measured.ramp)}"
     limit = limit or colour_limit([cell.change_percent for cell in cells.values()])
     ticks = [f"≤ −{limit:g}%<br>better", "0", f"≥ +{limit:g}%<br>worse"]
     return figure.update_layout(
-        title=figures.sweep_title(f"Change in perplexity{strength}", measured),
-        height=470,
+        title=figures.sweep_title("Change in perplexity", measured),
+        height=440,
+        meta={"picks": {"x": "destination", "y": "source"}, "with": {"method": "Fixed"}},
         xaxis={"title": "Destination layer (shallow)", "range": [-0.55, layers - 1.45], "showgrid": False},
         yaxis={"title": "Source layer (deep)", "range": [0.45, layers - 0.45], "showgrid": False},
         legend={"x": 0.78, "xanchor": "right", "y": 0.01, "itemclick": False, "itemdoubleclick": False},

@@ -13,12 +13,12 @@ from recirc_core.errors import InputError
 from recirc_core.experiments.score import score as score_text
 from recirc_core.jobs import Job, relay
 from recirc_core.records import Record, validated
+from recirc_core.serving.job_table import JOBS_AT_ONCE
 from recirc_core.serving.service import Service
 from recirc_core.settings import Prefill, Recirculation, parse_beta
 from recirc_core.storage import TrainedMixer
 from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, Request
-from recirc_core.ui.components.jobs import JOBS_AT_ONCE
-from recirc_core.ui.components.own_text import SCORE_BUDGETS
+from recirc_core.ui.actions.measuring import SCORE_BUDGETS
 from recirc_core.ui.server.gradio_internals import add_endpoint
 
 Replies = Iterator[dict[str, Any]]

@@ -4,18 +4,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 from gradio.events import api
-from gradio.state_holder import StateHolder
 from gradio.utils import get_upload_folder
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-KEPT_AFTER_LEAVING = timedelta(minutes=55)  # A page that only lost its connection may come back.
 EVERY_SECONDS = 300
 # Gradio would hand an upload to anyone who has its address, and write files for features that the page lacks.
 REFUSED_ROUTES = [
@@ -28,6 +26,16 @@ def add_endpoint(function: Callable[..., Any], concurrency: int) -> None:
     api(function, api_name=function.__name__, concurrency_limit=concurrency, concurrency_id="jobs")
 
 
+async def login_of(request: Request) -> str | None:
+    """Empty where no login is needed, and None for someone who lacks one."""
+    app = request.app
+    return (await app.get_current_user(request) or "") if await app.is_authenticated(request) else None
+
+
+def upload_folder() -> Path:
+    return Path(get_upload_folder())
+
+
 def uploaded_paths(blocks: gr.Blocks) -> set[str]:
     """Gradio's own set, which it keeps adding to."""
     return blocks.upload_file_set
@@ -38,23 +46,13 @@ def poll_less_often(blocks: gr.Blocks) -> None:
     blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.025, 1
 
 
-def clean_up_periodically(blocks: gr.Blocks) -> None:
+def clean_up_periodically() -> None:
     def forever() -> None:
         while True:
             time.sleep(EVERY_SECONDS)
-            forget_closed_sessions(blocks.state_holder)
-            remove_empty_uploads(Path(get_upload_folder()))
+            remove_empty_uploads(upload_folder())
 
     threading.Thread(target=forever, daemon=True).start()
-
-
-def forget_closed_sessions(sessions: StateHolder) -> None:
-    """Gradio expires only the states that an event has returned, and never the texts that a page has sent."""
-    with sessions.lock:
-        for name, last_used in [*sessions.time_last_used.items()]:
-            session = sessions.session_data.get(name)
-            if session and session.is_closed and datetime.now() - last_used >= KEPT_AFTER_LEAVING:
-                del sessions.session_data[name], sessions.time_last_used[name]
 
 
 def remove_empty_uploads(uploads: Path) -> None:

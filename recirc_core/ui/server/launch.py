@@ -3,30 +3,25 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
 
 import gradio as gr
 from starlette.middleware import Middleware
-from starlette.responses import FileResponse
-from starlette.routing import Route
 
 from recirc_core.errors import InputError
 from recirc_core.paths import bundled
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.config import server_config
+from recirc_core.serving.job_table import JOBS_AT_ONCE
 from recirc_core.serving.scheduler import Scheduler
 from recirc_core.serving.service import Service
 from recirc_core.storage.mixers import MAX_MIXER_BYTES
-from recirc_core.ui.components.jobs import JOBS_AT_ONCE
-from recirc_core.ui.components.widgets import PLOTLY_ROUTE, script
 from recirc_core.ui.page import Page
 from recirc_core.ui.server import gradio_internals as internals
+from recirc_core.ui.server.routes import routes
 from recirc_core.ui.server.uploads import BoundedUploads
 
-_PLOTLY = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
 # The visitor's own fonts, since Gradio's default ones come from another host.
 _FONTS: dict[str, Any] = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
 THEME = gr.themes.Base(primary_hue="violet", neutral_hue="slate", spacing_size="sm", **_FONTS).set(
@@ -50,19 +45,18 @@ def launch(models: Sequence[str], port: int | None) -> None:
     if service.catalog.notice:
         print(service.catalog.notice, file=sys.stderr)
     try:
-        blocks = Page(service).blocks.queue(max_size=64)
+        page = Page(service)
+        blocks = page.blocks.queue(max_size=64)
         internals.poll_less_often(blocks)
         service.start()
-        internals.clean_up_periodically(blocks)
+        internals.clean_up_periodically()
         bounded = Middleware(BoundedUploads, kept=internals.uploaded_paths(blocks))
-        plotly = Route(f"/{PLOTLY_ROUTE}", lambda _: FileResponse(_PLOTLY, headers={"Cache-Control": "max-age=86400"}))
         blocks.launch(
             server_port=port,
             theme=THEME,
-            css_paths=bundled("assets") / "style.css",
-            head=f"<script>{script('page')}</script>",
+            css_paths=[bundled("assets") / name for name in ("results.css", "style.css")],
             favicon_path=bundled("assets") / "icon.svg",
-            app_kwargs={"routes": [plotly, *internals.REFUSED_ROUTES], "middleware": [bounded]},
+            app_kwargs={"routes": [*routes(page), *internals.REFUSED_ROUTES], "middleware": [bounded]},
             auth=logins or None,
             max_threads=2 * JOBS_AT_ONCE,  # so that jobs, which mostly wait, leave threads for clicks
             max_file_size=MAX_MIXER_BYTES,

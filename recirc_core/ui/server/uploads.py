@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from recirc_core.data.reader import MAX_FILE_BYTES
 from recirc_core.errors import InputError
 from recirc_core.storage.mixers import MAX_MIXER_BYTES
+from recirc_core.ui.server.gradio_internals import upload_folder
 
 UPLOADS_KEPT_BYTES = 2**30
 LARGEST_EVENT_BYTES = 6 * MAX_FILE_BYTES  # the longest text that can be pasted, even if JSON escapes all of it
@@ -38,8 +39,13 @@ class BoundedUploads:
         return _trim(self.kept)
 
 
+def is_upload(path: str) -> bool:
+    return Path(path).resolve().is_relative_to(upload_folder().resolve()) and Path(path).is_file()
+
+
 def uploaded(path: str) -> Path:
-    if not Path(path).exists():
+    """The browser says where its upload is, so any other path must look just like one that is gone."""
+    if not is_upload(path):
         raise InputError(f"The server no longer has {Path(path).name}. Please remove it and upload it again.")
     return Path(path)
 

@@ -1,13 +1,18 @@
 """HTML from the templates in assets/templates, which escape every value that they are given."""
 
+import re
+import tomllib
 from dataclasses import dataclass
 
 import jinja2
+from markupsafe import Markup, escape
 
 from recirc_core.experiments import formatting
 from recirc_core.paths import bundled
 from recirc_core.records import count_of
 from recirc_core.storage import Score
+from recirc_core.ui.actions.choices import values_of_setting
+from recirc_core.ui.plots import curves, heatmap, summaries, training
 from recirc_core.ui.plots.curves import FULL_COLOUR_NATS
 
 
@@ -44,14 +49,30 @@ def render(macro: str, *arguments: object, **options: object) -> str:
     return str(getattr(_ENVIRONMENT.get_template(f"{template}.html").module, name)(*arguments, **options)).strip()
 
 
-def notice(text: str) -> str:
-    return render("page.message", text, "notice")
-
-
 def problem(text: str) -> str:
     return render("page.message", text, "problem")
 
 
+def explained(sentence: str) -> Markup:
+    """Each term of art gets its meaning, the first time that it comes."""
+    seen = set()
+
+    def term(found: re.Match[str]) -> str:
+        if (name := found[1].lower()) in seen:
+            return found[0]
+        seen.add(name)
+        return Markup('<dfn tabindex="0" title="{0}" data-means="{0}">{1}</dfn>').format(_GLOSSARY[name], found[0])
+
+    return Markup(_TERM.sub(term, str(escape(sentence))))
+
+
+def visible(piece: str) -> str:
+    """A token by itself, where white space would be a blank."""
+    return piece.translate({32: "␣", 10: "↵", 9: "⇥", 13: "␍", 0xA0: "⍽", 0x3000: "␣"})
+
+
+_GLOSSARY = tomllib.loads((bundled("assets") / "glossary.toml").read_text(encoding="utf-8"))
+_TERM = re.compile(rf"\b({'|'.join(_GLOSSARY)})s?\b", re.IGNORECASE)
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(bundled("assets") / "templates"),
     autoescape=True,
@@ -60,3 +81,6 @@ _ENVIRONMENT = jinja2.Environment(
     lstrip_blocks=True,
 )
 _ENVIRONMENT.globals.update(formatting=formatting, count_of=count_of, spans=spans, full_colour=FULL_COLOUR_NATS)
+_ENVIRONMENT.globals.update(curves=curves, heatmap=heatmap, summaries=summaries, training=training)
+_ENVIRONMENT.globals.update(values_of_setting=values_of_setting, macro=lambda *call: Markup(render(*call)))
+_ENVIRONMENT.filters.update(explained=explained, visible=visible, has_bytes=re.compile(r"\\x[0-9a-f]{2}|\ufffd").search)

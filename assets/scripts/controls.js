@@ -1,0 +1,88 @@
+// The values of the controls. This is their one home: Gradio's components only show them and report input.
+import { changed } from "./dom.js";
+import { app } from "./server.js";
+import { getAll, put } from "./storage.js";
+
+export const values = {};
+const watchers = [];
+const fingerprints = new Map();
+let pending = {};
+
+export async function restoreControls() {
+  const kept = Object.fromEntries(await getAll("control:"));
+  Object.assign(values, app.defaults, usable(kept));
+  show(values);
+}
+
+/** `watch` is given the names that were set, even to what they were, and all values as they were before. */
+export const watchControls = (watch) => watchers.push(watch);
+
+/** From the visitor, by way of a component that already shows it. */
+export function entered(changes) {
+  const before = { ...values };
+  const names = Object.keys(changes).filter((name) => JSON.stringify(changes[name]) !== JSON.stringify(values[name]));
+  if (!names.length) return;
+  for (const name of names) {
+    values[name] = JSON.parse(JSON.stringify(changes[name] ?? null)); // Gradio's own objects are proxies.
+    fingerprints.delete(name);
+  }
+  put(Object.fromEntries(names.map((name) => [`control:${name}`, values[name]])));
+  for (const watch of watchers) watch(Object.keys(changes), before);
+  changed();
+}
+
+export function set(changes) {
+  show(usable(changes));
+  entered(usable(changes));
+}
+
+export const pick = (names, from = values) => Object.fromEntries(names.map((name) => [name, from[name]]));
+
+export const without = (names, from) =>
+  pick(
+    Object.keys(from).filter((name) => !names.includes(name)),
+    from,
+  );
+
+/** Stands in for a pasted text or a list of files, which is too large to keep with every result. */
+export function fingerprint(value) {
+  const text = Array.isArray(value) ? value.map((file) => file.path).join() : (value ?? "");
+  let hash = 0x811c9dc5; // FNV-1a
+  for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);
+  return `${text.length} ${hash}`;
+}
+
+/** The names of the controls that no longer have these values. */
+export function differences(controls) {
+  const now = (name) => {
+    if (!app.bulky.includes(name)) return values[name] ?? "";
+    if (!fingerprints.has(name)) fingerprints.set(name, fingerprint(values[name]));
+    return fingerprints.get(name);
+  };
+  return Object.keys(controls).filter((name) => name in values && (controls[name] ?? "") !== now(name));
+}
+
+/** New properties for Gradio's components, by name. */
+export function update(properties) {
+  for (const [name, each] of Object.entries(properties)) pending[name] = { ...pending[name], ...each };
+  app.gradio.redraw();
+}
+
+/** Gradio collects them with this, in its own order. */
+export function updates(names) {
+  const taken = names.map((name) => ({ __type__: "update", ...pending[name] }));
+  pending = {};
+  return taken;
+}
+
+function show(changes) {
+  const property = (name) => (name in app.labels ? "value" : "selected");
+  update(Object.fromEntries(Object.entries(changes).map(([name, value]) => [name, { [property(name)]: value }])));
+}
+
+/** Another release, or another server, may have had other controls and choices. */
+function usable(given) {
+  const menus = { ...app.menus, model: app.models };
+  const fits = (name) => name in app.defaults && (!menus[name] || menus[name].includes(given[name]));
+  return pick(Object.keys(given).filter(fits), given);
+}

@@ -1,0 +1,147 @@
+// The visitor's jobs. Each is kept with all that it began with, so it can be found after a reload, or begun again.
+import { fingerprint, pick, values, without } from "./controls.js";
+import { changed } from "./dom.js";
+import { entries, keep, mixers, remember, unkept, whole, zipOf } from "./history.js";
+import { notify } from "./notices.js";
+import { heldAt, hold, isInSight, open, placeOf } from "./places.js";
+import { app, ask, upload } from "./server.js";
+import { get, getAll, put } from "./storage.js";
+
+const POLL_PATIENCE = 15_000;
+const ARRIVAL_PATIENCE = 20_000;
+
+export const jobs = new Map();
+const uploads = new Map(); // the server's paths of the visitor's mixers, by digest
+let visitor;
+let following = false;
+
+export async function restoreJobs() {
+  visitor = (await get("visitor")) ?? randomId();
+  await put({ visitor });
+  for (const [id, job] of await getAll("job:")) jobs.set(id, { ...job, revision: 0, awaitedUntil: 0 });
+  follow();
+}
+
+/** `onlyNow` has values for this job alone, which the controls don't take on. */
+export function start(kind, onlyNow = {}) {
+  const unused = app.bulky.filter((name) => !app.actions[kind].bulky.includes(name));
+  const controls = { ...without(unused, values), ...onlyNow };
+  const place = placeOf(kind, controls);
+  const earlier = [...jobs.values()].filter((job) => job.place === place);
+  const same = (job) => job.state === "running" && JSON.stringify(job.controls) === JSON.stringify(controls);
+  if (earlier.some(same)) return;
+  // A stopped training holds steps that only it can go on from. Other jobs resume from the cache.
+  const outdone = (job) => kind === "compare" || (job.state !== "running" && !(kind === "train" && job.progressed));
+  for (const job of earlier.filter(outdone)) dismiss(job);
+  resume({ id: randomId(), attempt: 0, kind, place, controls });
+}
+
+export async function resume(job, endHere = false) {
+  const attempt = job.attempt + 1;
+  Object.assign(job, { attempt, state: "running", progress: "Starting", fraction: null, left: "", revision: 0 });
+  Object.assign(job, { stopping: false, awaitedUntil: Infinity });
+  jobs.set(job.id, job);
+  hold(job.place, { job: job.id });
+  await save(job);
+  try {
+    const { id, kind, controls } = job;
+    const soFar = kind === "list" && entries.has(id) ? (await whole(id)).result : "";
+    const request = { visitor, id, name: nameOf(job), kind, controls, so_far: soFar, end_here: endHere };
+    app.gradio.begin({ ...request, resumes: Boolean(job.progressed), mixer_path: await mixerPath(job) });
+    job.awaitedUntil = Date.now() + ARRIVAL_PATIENCE;
+    follow();
+  } catch (error) {
+    await end(job, { state: "paused", message: error.message });
+  }
+}
+
+export function stop(job) {
+  job.stopping = true;
+  changed();
+  return ask("stop", { visitor, name: nameOf(job) });
+}
+
+export function dismiss(job) {
+  if (job.state === "running") stop(job);
+  jobs.delete(job.id);
+  unkept.delete(job.id);
+  changed();
+  return put({ [`job:${job.id}`]: undefined });
+}
+
+async function follow() {
+  if (following) return;
+  following = true;
+  const running = () => [...jobs.values()].filter((job) => job.state === "running");
+  while (running().length) {
+    const asked = new Map(running().map((job) => [nameOf(job), job]));
+    const seen = Object.fromEntries([...asked].map(([name, job]) => [name, job.revision]));
+    const failed = ({ message }) =>
+      Object.fromEntries([...asked.keys()].map((name) => [name, { state: "paused", message }]));
+    const reports = await ask("jobs", { visitor, seen }, POLL_PATIENCE).catch(failed);
+    for (const [name, job] of asked) if (jobs.has(job.id) && nameOf(job) === name) await hear(job, reports[name]);
+    changed();
+  }
+  following = false;
+}
+
+async function hear(job, report) {
+  if (!report) {
+    if (Date.now() < job.awaitedUntil) return;
+    if (!(await get(`job:${job.id}`))) return dismiss(job); // Another tab has seen it to its end.
+    return end(job, { state: "paused", message: "It was interrupted: the server has restarted, or never got it." });
+  }
+  const { entry, html, state, ...progress } = report;
+  Object.assign(job, progress, { awaitedUntil: 0 });
+  if (entry) await receive(job, entry, html);
+  if (state === "running") return;
+  await end(job, { state, message: report.message });
+  ask("stop", { visitor, name: nameOf(job) });
+}
+
+async function receive(job, entry, html) {
+  for (const name of app.bulky) if (name in entry.controls) entry.controls[name] = fingerprint(job.controls[name]);
+  if (entry.finished || app.actions[job.kind].keepsPartial) {
+    await keep({ ...entry, html });
+    if (heldAt(job.place).job === job.id) hold(job.place, { entry: job.id });
+  } else {
+    unkept.set(job.id, entry);
+    remember(job.id, html);
+  }
+  if (!job.progressed) await save(Object.assign(job, { progressed: true }));
+}
+
+async function end(job, outcome) {
+  if (!jobs.has(job.id)) return;
+  Object.assign(job, outcome);
+  document.dispatchEvent(new Event("recirc-job-ended"));
+  if (job.state !== "done" && job.kind !== "load") return save(job);
+  const entry = entries.get(job.id);
+  if (entry && !(isInSight(job.kind, job.place) && heldAt(job.place).entry === job.id)) {
+    notify(`${entry.label.title} is ready, on ${entry.label.model}.`, { label: "Open", act: () => open(entry) });
+  }
+  return dismiss(job);
+}
+
+/** It always asks the server something, and so waits out a network cut, which would make Gradio reload the page. */
+async function mixerPath({ controls, kind }) {
+  const own =
+    controls.method === "Adaptive" && kind !== "load" && mixers().find(({ card }) => card.digest === controls.mixer);
+  const held = await ask("holds", { path: (own && uploads.get(controls.mixer)) || "" });
+  if (!own) return "";
+  if (!held) uploads.set(controls.mixer, await upload(new File([await zipOf(own.id)], "mixer.zip")));
+  return uploads.get(controls.mixer);
+}
+
+function save(job) {
+  changed();
+  if (!jobs.has(job.id)) return;
+  const lasting = ["id", "attempt", "kind", "place", "controls", "state", "message", "label", "progressed"];
+  return put({ [`job:${job.id}`]: pick(lasting, job) });
+}
+
+const nameOf = (job) => `${job.id}-${job.attempt}`;
+
+function randomId() {
+  return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}

@@ -1,0 +1,44 @@
+// Opens the page: brings back the visitor's work, and then follows any link.
+import { entered, restoreControls, set, updates } from "./controls.js";
+import { on } from "./dom.js";
+import { restoreHistory } from "./history.js";
+import { wireHistory } from "./history-view.js";
+import { wireJobRows } from "./job-rows.js";
+import { restoreJobs, start } from "./jobs.js";
+import { wireModels } from "./models.js";
+import { notify } from "./notices.js";
+import { wirePanels } from "./panels.js";
+import { restorePlaces, setUndoably } from "./places.js";
+import { wireResults } from "./results.js";
+import { app, ask, connect } from "./server.js";
+import { wireStatus } from "./status.js";
+import { openStorage } from "./storage.js";
+import { wireTokens } from "./tokens.js";
+import { wireTransfer } from "./transfer.js";
+
+export async function open(gradio) {
+  await connect(gradio);
+  await openStorage(app.login);
+  window.recirc.updates = updates;
+  await Promise.all([restoreControls(), restoreHistory(), restorePlaces()]);
+  await restoreJobs();
+  Object.assign(window.recirc, { entered, set, start });
+  for (const wire of [wirePanels, wireJobRows, wireHistory, wireResults, wireTokens, wireTransfer, wireStatus]) wire();
+  on("click", "#more", (button) => {
+    button.ariaExpanded = button.ariaExpanded !== "true";
+  });
+  await wireModels();
+  await followLink().catch(({ message }) => notify(message, { problem: true }));
+  document.body.dataset.ready = "";
+}
+
+async function followLink() {
+  const address = location.search + location.hash;
+  const query = new URLSearchParams(location.search);
+  if (!query.has("v")) return;
+  // Once it is followed it leaves the address, or a reload would undo what the visitor did next.
+  const gradios = [...query].filter(([name]) => name.startsWith("__"));
+  history.replaceState(null, "", location.pathname + (gradios.length ? `?${new URLSearchParams(gradios)}` : ""));
+  setUndoably({ ...(await ask("link", { address })), ...app.places.compare });
+  notify("The link's model, setting and prompt are in place. Press Compare to run it.");
+}

@@ -1,0 +1,48 @@
+// Calls to the server. Each is safe to repeat, so one that meets a network cut waits and tries again.
+import { byId } from "./dom.js";
+
+const RETRY_MILLISECONDS = 1000;
+const GATEWAY_ERRORS = [502, 503, 504];
+
+/** What the server said of itself and of the page, with Gradio's hooks. `connect` fills it in. */
+export const app = {};
+
+export async function connect(gradio) {
+  Object.assign(app, await ask("hello"), { gradio });
+}
+
+/** `patience` is in milliseconds, for a call that is quick unless its connection has silently died. */
+export async function ask(route, given = {}, patience = null) {
+  const address = new URL(`../${route}`, import.meta.url);
+  if ("login" in app) address.searchParams.set("login", app.login);
+  for (;;) {
+    const reply = await post(address, JSON.stringify(given), patience);
+    Object.assign(byId("connection"), { hidden: !reply.trouble, textContent: reply.trouble ?? "" });
+    if (reply.problem) throw new Error(reply.problem);
+    if (!reply.trouble) return reply.value;
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+  }
+}
+
+async function post(address, body, patience) {
+  const unreachable = { trouble: "The server can't be reached. Your work is safe here, and the page keeps trying." };
+  try {
+    const signal = patience ? AbortSignal.timeout(patience) : null;
+    const response = await fetch(address, { method: "POST", body, signal });
+    if (response.ok) return await response.json();
+    if (response.status === 401) return { trouble: "You are no longer signed in. Reload the page to sign in again." };
+    if (GATEWAY_ERRORS.includes(response.status)) return unreachable;
+    return { problem: (await response.text()).slice(0, 200) };
+  } catch {
+    return unreachable;
+  }
+}
+
+/** Returns its path on the server. */
+export async function upload(file) {
+  const body = new FormData();
+  body.append("files", file);
+  const response = await fetch(new URL("../../gradio_api/upload", import.meta.url), { method: "POST", body });
+  if (!response.ok) throw new Error(`${file.name} could not be uploaded. ${await response.text()}`);
+  return (await response.json())[0];
+}

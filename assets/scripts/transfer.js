@@ -1,0 +1,66 @@
+// All the visitor's work at once: out to a file, in from one, or forgotten.
+import { set, values } from "./controls.js";
+import { byId, on, saveFile } from "./dom.js";
+import { entries, keep, weightsOf, whole } from "./history.js";
+import { openEntry, showHistory } from "./history-view.js";
+import { dismiss, jobs } from "./jobs.js";
+import { attempt, notify } from "./notices.js";
+import { ask, upload } from "./server.js";
+import { forget, otherTabs } from "./storage.js";
+
+export function wireTransfer() {
+  on("click", "#export", () => attempt(exportAll));
+  on("click", "[data-import]", () => byId("file-to-open").click());
+  on("change", "#file-to-open", async (input) => {
+    const [file] = input.files;
+    if (file) await attempt(() => importFile(file));
+    input.value = "";
+  });
+  on("click", "#forget", () => {
+    byId("sure").hidden = false;
+    byId("really-forget").focus();
+  });
+  on("click", "#really-forget", async () => {
+    otherTabs?.postMessage({ forgotten: true });
+    await forgetAll();
+  });
+  otherTabs?.addEventListener("message", ({ data }) => data.forgotten && forgetAll());
+}
+
+async function forgetAll() {
+  await Promise.all([...jobs.values()].map(dismiss));
+  await forget();
+  location.reload();
+}
+
+/** Written here, so that it works with no server. A result goes in as the text that it is, which rounds no number. */
+async function exportAll() {
+  const lines = [];
+  for (const id of entries.keys()) {
+    const { result, ...entry } = await whole(id);
+    const rest = JSON.stringify({ ...entry, weights: (await weightsOf(id)) ?? "" });
+    lines.push(lines.length ? ",\n" : "\n", rest.slice(0, -1), ',"result":', result, "}");
+  }
+  saveFile("history.json", '{"format":"recirc-history","version":1,"entries":[', ...lines, "\n]}\n");
+}
+
+async function importFile(file) {
+  const found = await ask("read", { path: await upload(file) });
+  const digestOf = (entry) => entry.weights && JSON.parse(entry.result).mixer?.digest;
+  const twin = (entry) => [...entries.values()].find(({ card }) => card && card.digest === digestOf(entry));
+  const fresh = found.filter((entry) => !entries.get(entry.id)?.finished && !twin(entry));
+  await keep(...fresh);
+  if (found.length !== 1) {
+    showHistory(true);
+    return notify(`Imported ${fresh.length} of ${found.length} results. Any others were here already.`);
+  }
+  const entry = twin(found[0]) ?? entries.get(found[0].id);
+  if (!entry.card) return openEntry(entry);
+  if (!(await ask("fits", { mixer: entry.card, model: values.model }))) {
+    throw new Error(
+      `This mixer was trained for ${entry.label.model}, and the page is on ${values.model}. It is in History.`,
+    );
+  }
+  showHistory(false);
+  set({ method: "Adaptive", mixer: entry.card.digest });
+}

@@ -1,0 +1,113 @@
+"""The values of a page's controls, checked as they are read."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from recirc_core.errors import InputError
+from recirc_core.records import validated
+from recirc_core.serving.catalog import ModelInfo, fits_model
+from recirc_core.serving.service import Service
+from recirc_core.settings import Recirculation, Strength, check_layers, parse_beta, whole_number
+from recirc_core.storage import MixerCard, Request, TrainedMixer
+from recirc_core.storage.mixers import largest_mixer_bytes, unzip_mixer
+from recirc_core.ui.server.uploads import uploaded
+
+FIXED, ADAPTIVE = "Fixed", "Adaptive"
+Values = dict[str, Any]  # by the name of the control
+_REQUEST_OPTIONS = [name for name in Request.model_fields if name not in ("prompt", "setting")]
+
+
+class Choices:
+    """It notes which controls are read, so a result knows exactly what it depends on."""
+
+    def __init__(self, service: Service, menus: Mapping[str, Sequence[object]], values: Values, mixer_path: str = ""):
+        """`mixer_path` is the upload of the chosen mixer, if that is the visitor's own."""
+        self.service, self._menus, self._values, self._mixer_path = service, menus, values, mixer_path
+        self.used: Values = {}
+
+    def __getitem__(self, name: str) -> Any:
+        self.used[name] = value = self._values.get(name)
+        if name in self._menus and value not in self._menus[name]:
+            raise InputError(f"The {name.replace('_', ' ')} is not one of those on offer. Choose it again.")
+        return value
+
+    def text(self, name: str) -> str:
+        return str(self[name] or "")
+
+    def info(self) -> ModelInfo:
+        return self.service.catalog.info(self["model"])
+
+    def setting(self) -> Recirculation | MixerCard:
+        return self._mixer() if self["method"] == ADAPTIVE else self.fixed()
+
+    def fixed(self) -> Recirculation:
+        setting = Recirculation(self._whole("source"), self._whole("destination"), *self.strength())
+        check_layers(setting.source, self.info().layers)
+        return setting
+
+    def pair(self) -> tuple[int, int]:
+        """The loop that is on show, whatever mixes it."""
+        if self["method"] == ADAPTIVE:
+            return (mixer := self._mixer()).source, mixer.destination
+        setting = Recirculation(self._whole("source"), self._whole("destination"), 0)
+        check_layers(setting.source, self.info().layers)
+        return setting.source, setting.destination
+
+    def strength(self) -> Strength:
+        if self["method"] == ADAPTIVE:
+            raise InputError("This needs a fixed strength, and a mixer picks its own. Choose Fixed, above.")
+        return Strength(self._number("alpha", "strength"), parse_beta(self.text("beta")), self._whole("ramp")).checked()
+
+    def reading(self) -> dict[str, Any]:
+        """The options for how any text is read."""
+        return {"prefill": self["prefill"], "bos": bool(self["bos"])}
+
+    def request(self, prompt: str) -> Request:
+        options = {name: self[name] for name in _REQUEST_OPTIONS}
+        del self.used["time_exact"]  # It adds a line of timing, and changes no result.
+        return validated(Request, prompt=prompt, setting=self.setting(), **options)
+
+    def mixers(self) -> Sequence[MixerCard]:
+        info = self.info()
+        if not self._mixer_path:
+            return info.mixers
+        path, most_bytes = uploaded(self._mixer_path), largest_mixer_bytes(info.width)
+        own = self.service.run_between_turns(lambda: _unzipped(path, most_bytes))
+        if not fits_model(own, info.name):
+            raise InputError(f"This mixer was trained for {own.base.model}, and the page is on {info.name}.")
+        return [*info.mixers, own]
+
+    def _mixer(self) -> MixerCard:
+        if not self["mixer"]:
+            raise InputError("There is no mixer for this model yet. Train one, open a saved one, or choose Fixed.")
+        for mixer in self.mixers():
+            if mixer.digest == self["mixer"]:
+                return mixer
+        raise InputError("That mixer is not here. If it is yours, open its zip file.")
+
+    def _number(self, name: str, called: str) -> Any:
+        if self[name] in (None, ""):
+            raise InputError(f"The {called} is empty or not a number.")
+        return self[name]
+
+    def _whole(self, name: str) -> int:
+        called = name if name == "ramp" else f"{name} layer"
+        return whole_number(called, self._number(name, called), 0)
+
+
+def values_of_setting(setting: Recirculation | MixerCard) -> Values:
+    if isinstance(setting, MixerCard):
+        return {"method": ADAPTIVE, "mixer": setting.digest}
+    return {"method": FIXED} | vars(setting) | {"beta": str(setting.beta).removesuffix(".0")}
+
+
+def values_of_request(model: str, request: Request) -> Values:
+    return {"model": model} | values_of_setting(request.setting) | request.model_dump(exclude={"setting", "time_exact"})
+
+
+@lru_cache(2)
+def _unzipped(path: Path, most_bytes: int) -> TrainedMixer:
+    """An upload's path holds a hash of its content."""
+    return unzip_mixer(path, most_bytes)

@@ -1,0 +1,101 @@
+"""Starting the browser's jobs, and telling it how they stand."""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from recirc_core.data import TextUse
+from recirc_core.errors import InputError
+from recirc_core.experiments import formatting
+from recirc_core.jobs import Job
+from recirc_core.records import Record
+from recirc_core.serving.job_table import BackgroundJob, JobTable
+from recirc_core.serving.service import Service
+from recirc_core.storage.history import Entry, Label, Training
+from recirc_core.ui.actions import comparing, experiments, measuring, training
+from recirc_core.ui.actions.choices import Choices
+from recirc_core.ui.actions.plan import JobRequest, Plan
+from recirc_core.ui.actions.texts import OWN, PROMPTS
+from recirc_core.ui.results.drawing import drawn
+from recirc_core.ui.results.entries import mixer_label
+
+# Too large to send with every job, or to keep with every result.
+BULKY = [*OWN.controls[:2], *PROMPTS.controls[:2]]
+_DRAWING_SHARE_OF_TIME = 0.05  # Drawing a partial result holds up the job that is making it.
+
+
+def _load(choices: Choices, _: JobRequest) -> Plan:
+    return Plan(Label(title="Loading", model=choices.info().name), choices.service.load(choices["model"]), long=False)
+
+
+@dataclass(frozen=True)
+class Action:
+    title: str
+    plan: Callable[[Choices, JobRequest], Plan]
+    bulky: Sequence[str] = ()
+    keeps_partial: bool = False  # whether an unfinished result is worth a place in History
+
+
+ACTIONS = {
+    "load": Action("Loading", _load),
+    "compare": Action("Comparison", comparing.compare),
+    "list": Action("List of prompts", comparing.compare_list, BULKY[2:], keeps_partial=True),
+    "map": Action("Map", measuring.measure_map, BULKY[:2], keeps_partial=True),
+    "score": Action("Score", measuring.score_text, BULKY[:2]),
+    "curve": Action("Strength curve", measuring.draw_curve, BULKY[:2]),
+    "search": Action("Search", measuring.search, BULKY[:2]),
+    "experiment": Action("Experiment", experiments.run_experiment, BULKY[:2]),
+    "train": Action("Training", training.train, BULKY[:2]),
+}
+
+
+class Runner:
+    def __init__(self, service: Service, menus: Mapping[str, Sequence[object]]) -> None:
+        self.service, self.menus, self.table = service, menus, JobTable()
+        self._next_drawing = WeakKeyDictionary[BackgroundJob, float]()
+
+    def start(self, login: str, asked: JobRequest) -> None:
+        def run(background: BackgroundJob) -> Job[Any]:
+            if asked.kind not in ACTIONS:
+                raise InputError("This page is from another release of the app. Please reload it.")
+            choices = Choices(self.service, self.menus, asked.controls, asked.mixer_path)
+            plan, layers = ACTIONS[asked.kind].plan(choices, asked), choices.info().layers
+            used = {name: None if name in BULKY else value for name, value in choices.used.items()}
+            blank = Entry(id=asked.id, kind=asked.kind, label=plan.label, layers=layers, controls=used, result="")
+            background.about = blank, plan.opening
+            return self.table.in_fair_share(background, plan.job) if plan.long else plan.job
+
+        self.table.start((login, asked.visitor), asked.name, run)
+
+    def report(self, job: BackgroundJob, seen: int) -> dict[str, Any]:
+        """With its result, if that has changed since revision `seen`."""
+        # The state is read before the result, so a job that has ended comes with its last one.
+        state, (revision, result, final), left = job.state, job.latest, job.seconds_left()
+        said: dict[str, Any] = {"state": "done" if final else state, "message": job.message, "revision": seen}
+        said |= {"progress": job.progress.label, "fraction": job.progress.fraction}
+        said["left"] = "" if left is None else f"about {formatting.duration(left)} left"
+        if job.about:
+            said["label"] = job.about[0].label
+        due = state != "running" or final or not seen or monotonic() >= self._next_drawing.get(job, 0)
+        if result is not None and revision != seen and due:
+            started = monotonic()
+            said |= drawn(self.service.catalog, _entry(job.about, result, final)) | {"revision": revision}
+            self._next_drawing[job] = started + (monotonic() - started) / _DRAWING_SHARE_OF_TIME
+        return said
+
+
+def _entry(about: tuple[Entry, str], result: Record, finished: bool) -> Entry:
+    blank, opening = about
+    # The result knows best what was read: a budget may have ended before the last file.
+    use, weights = getattr(result, "text", None), ""
+    text = use.name if isinstance(use, TextUse) else blank.label.text
+    label = blank.label.model_copy(
+        update={"text": f"{text} \N{FIRST STRONG ISOLATE}{opening}\N{POP DIRECTIONAL ISOLATE}" if opening else text}
+    )
+    if isinstance(result, Training) and result.mixer:
+        label, weights = mixer_label(result.mixer), base64.b64encode(result.weights).decode()
+    changes = {"label": label, "result": result.model_dump_json(), "weights": weights, "finished": finished}
+    return blank.model_copy(update=changes)

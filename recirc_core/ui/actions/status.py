@@ -1,0 +1,111 @@
+"""All that the page shows of its controls' values before any job runs: the model's state, the setting, the costs."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from recirc_core.errors import InputError
+from recirc_core.experiments import formatting
+from recirc_core.experiments.examples import examples, harmful_setting
+from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, every_strength
+from recirc_core.experiments.tune import tuning_seconds
+from recirc_core.models import Throughput, every_pair
+from recirc_core.serving.catalog import fits_model
+from recirc_core.serving.service import Service
+from recirc_core.storage import MixerCard
+from recirc_core.ui.actions import training
+from recirc_core.ui.actions.choices import Choices, Values, values_of_setting
+from recirc_core.ui.actions.experiments import page_entries, takes_text
+from recirc_core.ui.results.views import problem, render
+
+OWN_SETTING = "Your own setting"
+Cost = tuple[str, Callable[[Throughput], float]]  # a button's label, and the seconds that its job would take
+
+
+class Status(Choices):
+    """Here the visitor's mixers are only cards, since nothing runs."""
+
+    def __init__(
+        self,
+        service: Service,
+        menus: Mapping[str, Sequence[object]],
+        values: Values,
+        own_mixers: Sequence[tuple[str, MixerCard]],
+    ) -> None:
+        """Each mixer comes with the name that its visitor gave it, if any."""
+        super().__init__(service, menus, values)
+        model = self.info().name
+        named = [("", mixer) for mixer in self.info().mixers] + [
+            each for each in own_mixers if fits_model(each[1], model)
+        ]
+        self._mixers = {mixer.digest: (name, mixer) for name, mixer in named}
+
+    def mixers(self) -> Sequence[MixerCard]:
+        return [mixer for _, mixer in self._mixers.values()]
+
+    def slots(self) -> dict[str, str]:
+        """HTML, by the place that shows it."""
+        info, catalog = self.info(), self.service.catalog
+        fallback = catalog.notice if info is catalog.default else ""
+        chips = [(each, each.prompt(info.chats)) for each in examples()]
+        shown = {
+            "model": render("page.model_status", info, self.service.state(info.name), fallback),
+            "examples": render("page.examples", chips, values_of_setting(harmful_setting(info.layers))),
+            "experiment": render("experiment.about", page_entries()[self["experiment"]][1]),
+        }
+        try:
+            setting = self.setting()
+        except InputError as error:
+            return shown | {"origin": problem(str(error)), "diagram": ""}
+        named = next((each for each in info.settings if each.setting == setting), None)
+        origin = render("mixer.summary", setting) if isinstance(setting, MixerCard) else render("page.origin", named)
+        return shown | {"origin": origin, "diagram": render("diagram.stack", info.layers, setting)}
+
+    def updates(self) -> dict[str, dict[str, Any]]:
+        """New properties, by the name of the component."""
+        presets = {json.dumps(values_of_setting(each.setting)): each.label for each in self.info().settings[::-1]}
+        try:
+            current = json.dumps(values_of_setting(self.setting()))
+        except InputError:
+            current = "{}"
+        choices = [(label, values) for values, label in reversed(presets.items())] + [(OWN_SETTING, "{}")]
+        mixers = [(_mixer_name(*each), digest) for digest, each in self._mixers.items()]
+        costs = {"map": self._map, "search": self._search, "curve": self._curve, "train": self._training}
+        return {f"start_{kind}": {"value": self._priced(cost)} for kind, cost in costs.items()} | {
+            "preset": {"choices": choices, "value": current if current in presets else "{}"},
+            "mixer": {"choices": mixers},
+            "experiment_text": {"interactive": takes_text(page_entries()[self["experiment"]][0])},
+        }
+
+    def _priced(self, cost: Callable[[], Cost]) -> str | None:
+        """None where the job can't run. No time is known until the model has warmed up."""
+        try:
+            label, seconds = cost()
+        except InputError:
+            return None
+        slot = self.service.pool.slots.get(self.info().name)
+        return f"{label} (about {formatting.duration(seconds(slot.throughput))})" if slot and slot.throughput else label
+
+    def _map(self) -> Cost:
+        layers, like, tokens = self.info().layers, self.strength(), self["map_budget"]
+        label = f"Measure the map at strength {like.alpha:g}"
+        return label, lambda speed: speed.seconds(layers, every_pair(layers, like), tokens)
+
+    def _search(self) -> Cost:
+        layers, like, tokens = self.info().layers, self.fixed(), self["search_budget"]
+        return "Find a good setting", lambda speed: tuning_seconds(speed, layers, like, tokens)
+
+    def _curve(self) -> Cost:
+        layers, like = self.info().layers, self.fixed()
+        label = f"Draw the strength curve for {like.source}→{like.destination}"
+        return label, lambda speed: speed.seconds(layers, every_strength(like), DEFAULT_SWEEP_TOKENS)
+
+    def _training(self) -> Cost:
+        layers, (method, config) = self.info().layers, training.configs(self)
+        label = f"Train a mixer for {method.source}→{method.destination}"
+        return label, lambda speed: method.seconds(speed, layers, config)
+
+
+def _mixer_name(given: str, mixer: MixerCard) -> str:
+    about = f"{mixer.source}→{mixer.destination}, {mixer.steps} steps on {mixer.data.name}"
+    return f"{given or mixer.short_digest}: {about}"

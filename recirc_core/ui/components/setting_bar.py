@@ -1,0 +1,34 @@
+"""The model and the setting, which stand above the tabs because they apply in all."""
+
+from functools import partial
+
+import gradio as gr
+
+from recirc_core.serving.catalog import Catalog
+from recirc_core.ui.actions.choices import ADAPTIVE, FIXED, values_of_setting
+from recirc_core.ui.components.form import Form
+from recirc_core.ui.components.widgets import html, menu, slot
+
+
+def setting_bar(form: Form, catalog: Catalog) -> None:
+    first, layer = values_of_setting(catalog.default.settings[0].setting), partial(gr.Number, min_width=104, scale=0)
+    with gr.Row(elem_id="setting"):
+        form.add("model", menu(catalog.names, value=catalog.default.name, label="Model", min_width=280, scale=5))
+        form.add("method", gr.Radio([FIXED, ADAPTIVE], value=FIXED, label="Mixing", min_width=205, scale=0))
+        form.add("source", layer(value=first["source"], label="Source"))
+        form.add("destination", layer(value=first["destination"], label="Destination"))
+        strength = gr.Slider(0, 1, first["alpha"], step=0.01, label="Strength", buttons=[], scale=3, min_width=200)
+        form.add("alpha", strength)
+        form.others["preset"] = menu([], label="Preset", elem_id="preset", min_width=200, scale=4, interactive=True)
+        form.add("mixer", menu([], label="Trained mixer", min_width=240, scale=7))
+    with gr.Row(elem_id="about-setting"):
+        slot("origin")
+        html("shell.setting_buttons", scale=0)
+    with gr.Row(elem_id="more-setting"):
+        kept = "How much of the shallow state is kept: a number, or convex."
+        form.add("beta", gr.Textbox(first["beta"], max_lines=1, label="Beta", info=kept))
+        form.add("ramp", gr.Number(first["ramp"], label="Ramp", info="Tokens over which the strength grows from zero."))
+        reading = "How the prompt is read. Auto reads in parallel where that is safe."
+        form.add("prefill", gr.Radio(["auto", "exact"], value="auto", label="Prefill", info=reading))
+        start = "Leaving it out makes Gemma far worse, and so inflates gains."
+        form.add("bos", gr.Checkbox(True, label="Begin with the start-of-text token (BOS)", info=start))

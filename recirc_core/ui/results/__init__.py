@@ -1,0 +1,1 @@
+"""From an entry of History to HTML and files. Nothing here remembers anything."""

@@ -1,0 +1,77 @@
+"""An entry as HTML, whole: its heading, sentences, charts, tables and downloads."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from recirc_core.errors import InputError
+from recirc_core.paths import bundled
+from recirc_core.serving.catalog import Catalog
+from recirc_core.serving.config import server_config
+from recirc_core.storage import MixerCard, Run
+from recirc_core.storage.csv_export import run_table, to_csv
+from recirc_core.storage.history import Entry
+from recirc_core.storage.links import to_link
+from recirc_core.ui.results.kinds import KINDS, declared, result_of
+from recirc_core.ui.results.views import render
+
+PLOTLY = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
+REPORT, TABLE = "Report (HTML)", "Table of comparisons (CSV)"
+
+
+def draw(catalog: Catalog, entry: Entry) -> str:
+    kind, result = KINDS.get(entry.kind), result_of(entry)
+    extra: dict[str, Any] = {}
+    if entry.kind == "experiment":
+        experiment, parsed = declared(result)
+        result = experiment.summary(parsed)
+    elif entry.kind in ("map", "search"):
+        extra["settings"] = []
+        with suppress(InputError):
+            extra["settings"] = catalog.info(entry.label.model).settings
+    elif isinstance(result, Run):
+        extra["link"] = _link(catalog, result)
+    complete = kind and result is not None and (entry.finished or not kind.partial)
+    downloads = [*kind.downloads, REPORT] if kind and complete else []
+    return render(f"entry.{entry.kind}", entry, result, downloads, **extra)
+
+
+def drawn(catalog: Catalog, entry: Entry) -> dict[str, Any]:
+    return {"entry": entry, "html": draw(catalog, entry)}
+
+
+def download(catalog: Catalog, entries: Sequence[Entry], what: str) -> tuple[str, str]:
+    """A file's name and content. A report and a table are of all the entries, and any other is of the first."""
+    if what == REPORT:
+        return "report.html", report([draw(catalog, entry) for entry in entries])
+    if what == TABLE:
+        runs = [result_of(entry) for entry in entries if entry.kind == "compare"]
+        runs += [run for entry in entries if entry.kind == "list" for run in result_of(entry).runs]
+        if not runs:
+            raise InputError("None of these results is a comparison.")
+        return "runs.csv", to_csv(run_table(runs))
+    result = result_of(entries[0])
+    if what not in (downloads := KINDS[entries[0].kind].downloads):
+        raise InputError("That result has no such download.")
+    return downloads[what](result)
+
+
+def report(parts: Sequence[str]) -> str:
+    """One HTML file that needs nothing else."""
+    assets = bundled("assets")
+    style, plotly, chart = (
+        path.read_text(encoding="utf-8") for path in (assets / "results.css", PLOTLY, assets / "scripts" / "chart.js")
+    )
+    return render("report.document", parts, style, plotly, chart)
+
+
+def _link(catalog: Catalog, run: Run) -> dict[str, str]:
+    model, setting = run.score.provenance.model, run.request.setting
+    try:
+        if isinstance(setting, MixerCard):
+            catalog.mixer(model, setting.digest)
+    except InputError as error:
+        return {"problem": str(error)}
+    return {"page": server_config().space_page, "address": to_link(model, run.request)}

@@ -1,0 +1,113 @@
+"""Entries for results that no job of this page made: stored ones, parts of others, and files that are opened."""
+
+import base64
+import hashlib
+import zipfile
+from pathlib import Path
+
+from recirc_core.errors import InputError
+from recirc_core.serving.catalog import ModelInfo
+from recirc_core.settings import Strength
+from recirc_core.storage import MixerCard, Request, Run, Sweep
+from recirc_core.storage.files import as_record, parse_json, read_bytes
+from recirc_core.storage.history import Entry, History, Label, Training
+from recirc_core.storage.mixers import unzip_mixer
+from recirc_core.ui.actions.choices import values_of_request
+from recirc_core.ui.results.kinds import result_of
+
+
+def quoted(text: str, characters: int) -> str:
+    start = " ".join(text[: 10 * characters].split())
+    return f"“{start}”" if len(start) <= characters else f"“{start[: characters - 1]}…”"
+
+
+def run_label(model: str, request: Request) -> Label:
+    setting = str(request.setting) + f", temperature {request.temperature:g}, seed {request.seed}" * bool(
+        request.temperature
+    )
+    return Label(
+        title="Comparison",
+        model=model,
+        setting=setting + ", no BOS" * (not request.bos),
+        text=quoted(request.prompt, 200),
+    )
+
+
+def mixer_label(mixer: MixerCard) -> Label:
+    setting = f"{mixer.source}→{mixer.destination}, {mixer.steps} steps"
+    return Label(title=f"Mixer {mixer.short_digest}", model=mixer.base.model, setting=setting, text=mixer.data.name)
+
+
+def run_entry(run: Run) -> Entry:
+    model, result = run.score.provenance.model, run.model_dump_json()
+    controls = values_of_request(model, run.request)
+    return Entry(id=_id(result), kind="compare", label=run_label(model, run.request), controls=controls, result=result)
+
+
+def map_entry(model: str, layers: int, measured: Sweep | None, finished: bool = True) -> Entry:
+    label, result = Label(title="Map", model=model), "null"
+    if measured and measured.cells:
+        setting = f"strength {Strength(measured.cells[0].alpha, measured.beta, measured.ramp)}"
+        label, result = (
+            Label(title="Map", model=model, setting=setting, text=measured.text.name),
+            measured.model_dump_json(),
+        )
+    return Entry(
+        id=_id(model + result),
+        kind="map",
+        label=label,
+        layers=layers,
+        result=result,
+        finished=finished or result == "null",
+    )
+
+
+def stored_entries(info: ModelInfo) -> dict[str, Entry]:
+    """What the page opens on, by kind. Being no choice of the visitor's, the map is never out of step with one."""
+    entries = {"map": map_entry(info.name, info.layers, info.heatmap, finished=not info.lacks_heatmap)}
+    return entries | ({"compare": run_entry(info.example)} if info.example else {})
+
+
+def part_of(entry: Entry, index: int) -> Entry:
+    """One run of a list, or the map of a search."""
+    result = result_of(entry)
+    if entry.kind == "search":
+        return map_entry(entry.label.model, entry.layers, result.heatmap)
+    if entry.kind != "list" or not 0 <= index < len(result.runs):
+        raise InputError("That result has no such part.")
+    return run_entry(result.runs[index])
+
+
+def entries_in(path: Path) -> list[Entry]:
+    """Of a History, a run or a mixer. The whole file is checked before any of it is given."""
+    if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
+        mixer = unzip_mixer(path)
+        result, label = (
+            Training(steps=mixer.steps, curve=mixer.curve, mixer=mixer).model_dump_json(),
+            mixer_label(mixer),
+        )
+        return [
+            Entry(
+                id=_id(mixer.digest),
+                kind="train",
+                label=label,
+                result=result,
+                weights=base64.b64encode(read_bytes(path)).decode(),
+            )
+        ]
+    data = parse_json(read_bytes(path), path.name, "History or run")
+    if not isinstance(data, dict) or data.get("format") != "recirc-history":
+        return [run_entry(as_record(data, path.name, Run))]
+    entries = as_record(data, path.name, History).entries
+    for number, entry in enumerate(entries, 1):
+        try:
+            result_of(entry)
+            base64.b64decode(entry.weights, validate=True)
+        except ValueError as error:
+            raise InputError(f"Nothing was imported, because of entry {number} of {path.name}. {error}") from error
+    return entries
+
+
+def _id(content: str) -> str:
+    """By content, so that opening the same thing twice keeps it once."""
+    return hashlib.sha256(content.encode()).hexdigest()[:32]

@@ -1,0 +1,78 @@
+"""The kinds of result. Each has a macro of its name in assets/templates/entry.html."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from recirc_core.errors import InputError
+from recirc_core.experiments.registry import Experiment, all_experiments
+from recirc_core.experiments.tune import Tuning
+from recirc_core.storage import Run, Score, Sweep
+from recirc_core.storage.csv_export import cell_table, curve_table, run_table, to_csv, token_table
+from recirc_core.storage.files import first_problem
+from recirc_core.storage.history import Entry, ExperimentResult, PromptList, Training
+from recirc_core.storage.schemas import Answers
+
+Export = Callable[[Any], tuple[str, str]]  # from a result to a file's name and content
+
+
+@dataclass(frozen=True)
+class Kind:
+    result: Any
+    partial: Any = None  # the type of an unfinished result, if that is another
+    downloads: Mapping[str, Export] = field(default_factory=dict)  # by the button's label
+
+
+def declared(result: ExperimentResult) -> tuple[Experiment, Any]:
+    for each in all_experiments():
+        if each.name == result.experiment:
+            return each, each.parse(result.result)
+    raise InputError(f"This server has no experiment called {result.experiment[:40]!r}.")
+
+
+def _experiment_json(stored: ExperimentResult) -> tuple[str, str]:
+    experiment, result = declared(stored)
+    return f"{experiment.name}.json", json.dumps(experiment.to_json(result))
+
+
+def _experiment_csv(stored: ExperimentResult) -> tuple[str, str]:
+    experiment, result = declared(stored)
+    return f"{experiment.name}.csv", experiment.to_csv(result)
+
+
+KINDS = {
+    "compare": Kind(
+        Run,
+        Answers,
+        {
+            "Tokens (CSV)": lambda run: ("tokens.csv", to_csv(token_table(run.score))),
+            "Run (JSON)": lambda run: ("run.json", run.model_dump_json()),
+        },
+    ),
+    "list": Kind(PromptList, downloads={"Table (CSV)": lambda each: ("runs.csv", to_csv(run_table(each.runs)))}),
+    "map": Kind(Sweep | None, downloads={"Cells (CSV)": lambda sweep: ("heatmap.csv", to_csv(cell_table(sweep)))}),
+    "score": Kind(Score, downloads={"Tokens (CSV)": lambda score: ("tokens.csv", to_csv(token_table(score)))}),
+    "curve": Kind(Sweep, downloads={"Points (CSV)": lambda sweep: ("curve.csv", to_csv(cell_table(sweep)))}),
+    "search": Kind(Tuning, Sweep, {"Result (JSON)": lambda tuning: ("search.json", tuning.model_dump_json())}),
+    "experiment": Kind(ExperimentResult, downloads={"Result (JSON)": _experiment_json, "Table (CSV)": _experiment_csv}),
+    "train": Kind(Training, downloads={"Losses (CSV)": lambda each: ("losses.csv", to_csv(curve_table(each.curve)))}),
+}
+
+
+def result_of(entry: Entry) -> Any:
+    if (kind := KINDS.get(entry.kind)) is None:
+        raise InputError(
+            f"This result is of a kind that this release doesn't know: {entry.kind[:40]!r}. Please upgrade."
+        )
+    try:
+        # Through Python objects, since a run checks that its request, as stored, states every option.
+        return TypeAdapter(kind.result if entry.finished else kind.partial or kind.result).validate_python(
+            json.loads(entry.result)
+        )
+    except ValidationError as error:
+        raise InputError(f"This result is damaged: {first_problem(error)}.") from error
+    except json.JSONDecodeError as error:
+        raise InputError("This result is damaged: it is not valid JSON.") from error

@@ -1,0 +1,232 @@
+"""Reloads, network cuts, restarts, Stop and a switch of model, in the middle of things."""
+
+import re
+
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+from recirc_core import load_mixer
+from recirc_core.data.dataset import HELD_OUT_PASSAGES
+from tests.browser.gate import Gate, gated_app
+from tests.browser.helpers import (
+    box,
+    choose,
+    click_cells,
+    compare,
+    download,
+    expect_pair,
+    free_port,
+    in_tray,
+    job_in,
+    measured_cells,
+    open_panel,
+    open_tab,
+    press,
+    ready,
+    reload,
+    result,
+    run,
+    standing,
+    start,
+    switch_model,
+)
+from tests.browser.proxy import Proxy
+
+TEXT = HELD_OUT_PASSAGES.texts[0]
+
+
+def work_on(page, model):
+    switch_model(page, model)
+    click_cells(page, (3, 0))
+    box(page, "alpha").fill("0.25")
+    compare(page, "Finished")
+    box(page, "prompt").fill("Half typed")
+    open_panel(page, "score")
+    box(page, "own_pasted").fill(TEXT)
+    open_panel(page, "curve")
+
+
+def expect_work(page, model):
+    expect(page.locator("#start-curve")).to_be_visible()
+    for name, value in {"model": model, "source": "3", "destination": "0", "alpha": "0.25"}.items():
+        expect(box(page, name)).to_have_value(value)
+    open_panel(page, "score")
+    expect(box(page, "own_pasted")).to_have_value(TEXT)
+    open_tab(page, "Compare")
+    expect(box(page, "prompt")).to_have_value("Half typed")
+    expect(result(page, "compare").locator(".of-text")).to_have_text("“Finished”")
+    expect(result(page, "compare").locator(".bars")).to_be_visible()
+
+
+def test_work_and_a_job_outlive_a_reload_and_a_switch_of_theme(visit, tiny_app, models, gate):
+    page = visit(tiny_app)
+    work_on(page, models[1])
+    gate.hold()
+    start(page, "curve")
+    expect(in_tray(page, "curve")).to_contain_text("Held")
+    reload(page)
+    expect(in_tray(page, "curve")).to_contain_text("Held")
+    page.locator("footer .settings").click()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Dark").click()
+    ready(page)
+    expect(page.locator("body")).to_have_class(re.compile("dark"))
+    page.keyboard.press("Escape")
+    gate.release()
+    expect(result(page, "curve").locator(".gtitle")).to_contain_text("3→0")
+    expect_work(page, models[1])
+
+
+def test_a_network_cut_costs_nothing(visit, tiny_app, models, gate):
+    with Proxy(tiny_app) as proxy:
+        page = visit(proxy.address)
+        work_on(page, models[1])
+        gate.hold()
+        start(page, "curve")
+        expect(in_tray(page, "curve")).to_contain_text("Held")
+        page.evaluate("window.neverReloaded = true")
+        proxy.cut()
+        gate.release()
+        expect(page.locator("#connection")).to_be_visible()
+        open_panel(page, "score")
+        start(page, "score")
+        page.wait_for_timeout(4000)
+        proxy.mend()
+        expect(result(page, "score")).to_be_visible()
+        expect(page.locator("#connection")).to_be_hidden()
+        open_panel(page, "curve")
+        expect(result(page, "curve").locator(".gtitle")).to_contain_text("3→0")
+        expect_work(page, models[1])
+        assert page.evaluate("window.neverReloaded")
+        page.close()
+
+
+def test_a_restart_loses_neither_results_nor_mixers_nor_training(visit, models, tmp_path):
+    port, gate = free_port(), Gate(tmp_path)
+    with gated_app(tmp_path, *models, port=port) as address:
+        page = visit(address)
+        work_on(page, models[1])
+        open_panel(page, "train")
+        choose(page, "steps", "5")
+        press(run(page, "train"), "Use this mixer")
+        expect(box(page, "mixer")).to_have_value(re.compile("3→0, 5 steps"))
+        open_panel(page, "score")
+        before = run(page, "score").locator(".verdict").first.inner_text()
+        open_panel(page, "train")
+        choose(page, "steps", "15")
+        gate.hold(after="Trained 4 of")
+        start(page, "train")
+        expect(in_tray(page, "train")).to_contain_text("Trained 4 of")
+        press(in_tray(page, "train"), "Stop")
+        expect(job_in(page, "train")).to_contain_text("Stopped")
+        press(job_in(page, "train"), "Go on")
+        expect(in_tray(page, "train")).to_contain_text("Trained 4 of")
+    expect(page.locator("#connection")).to_be_visible()
+    gate.release()
+    with gated_app(tmp_path, *models, port=port):
+        expect(job_in(page, "train")).to_contain_text("the server has restarted")
+        press(job_in(page, "train"), "Keep it as it is")
+        expect(result(page, "train").locator(".of-setting")).to_have_text("3→0, 4 steps")
+        assert load_mixer(download(result(page, "train"), "Download it", tmp_path)).steps == 4
+
+        open_panel(page, "score")
+        result(page, "score").locator(".own").nth(3).click()
+        expect(result(page, "score").locator(".rivals tr")).to_have_count(10)
+        assert len(pd.read_csv(download(result(page, "score"), "Tokens (CSV)", tmp_path))) > 100
+        expect(run(page, "score").locator(".verdict").first).to_have_text(before)
+        page.get_by_role("radio", name="Fixed").check()
+        open_panel(page, "curve")
+        reload(page)
+        expect_work(page, models[1])
+        page.close()
+
+
+@pytest.mark.parametrize(
+    "kinds", [("compare", "map", "list", "score"), ("curve", "search"), ("experiment", "train")], ids=" ".join
+)
+def test_a_switch_of_model_in_the_middle_of_each_kind_of_job(visit, tiny_app, models, gate, kinds):
+    page = visit(tiny_app)
+    compare(page, "Before")
+    gate.hold()
+    for kind in kinds:
+        open_panel(page, kind)
+        if kind in ("list", "score"):
+            box(page, "list_pasted" if kind == "list" else "own_pasted").fill("One\nTwo")
+        if kind == "train":
+            choose(page, "steps", "5")
+        start(page, kind)
+        expect(in_tray(page, kind)).to_contain_text("Prompt 1" if kind == "list" else "Held")
+    switch_model(page, models[1])
+    for kind in kinds:
+        expect(in_tray(page, kind)).to_contain_text(models[0])
+    gate.release()
+    expect(page.locator("#jobs .job")).to_have_count(0)
+    expect(page.locator("recirc-panel .result")).to_have_count(1)  # the other model's empty map
+    expect(page.locator("#open-history")).to_have_text(f"History ({len(kinds) + 1})")
+
+    switch_model(page, models[0])
+    for kind in kinds:
+        open_panel(page, kind)
+        expect(result(page, kind).locator(".of-model")).to_have_text(models[0], use_inner_text=True)
+        expect(result(page, kind)).not_to_contain_text("Unfinished")
+        expect(standing(page, kind)).to_be_hidden()
+    if "map" in kinds:
+        open_tab(page, "Compare")
+        assert measured_cells(page) == 15
+
+
+def test_stop_ends_its_own_job_alone_and_marks_what_it_leaves(visit, tiny_app, gate):
+    page = visit(tiny_app)
+    compare(page, "Finished")
+    box(page, "alpha").fill("0.123")  # which no other test has left in the cache
+    gate.hold(after="Writing")
+    start(page, "compare")
+    expect(page.locator("#compare-panel .live .answers")).to_be_visible()
+    gate.hold()
+    open_panel(page, "list")
+    box(page, "list_pasted").fill("One\nTwo\nThree")
+    start(page, "list")
+    press(in_tray(page, "compare"), "Stop")
+    open_tab(page, "Compare")
+    expect(page.get_by_text("This answer was stopped").filter(visible=True)).to_have_count(2)
+    expect(page.locator("#compare-panel .live .verdict")).to_have_count(0)
+    expect(result(page, "compare").locator(".of-setting")).to_have_text("4→2 at 0.07")
+    expect(in_tray(page, "list")).to_have_attribute("data-state", "running")
+
+    gate.hold(after="Measured")
+    start(page, "map")
+    expect(result(page, "map")).to_contain_text(re.compile(r"Unfinished.*Only \d+ of 15 cells", re.S))
+    press(job_in(page, "map"), "Stop")
+    expect(job_in(page, "map")).to_contain_text("Stopped")
+    assert 0 < measured_cells(page) < 15
+    gate.release()
+    press(job_in(page, "map"), "Go on")
+    open_tab(page, "Judge")  # The map changes out of sight.
+    expect(result(page, "list").locator("td:first-child .written")).to_have_text(["One", "Two", "Three"])
+    expect(page.locator("#notices")).to_contain_text("Map is ready")
+    open_tab(page, "Compare")
+    assert measured_cells(page) == 15
+
+
+def test_loading_a_model_shows_and_overwrites_no_choice(visit, models, tmp_path):
+    with gated_app(tmp_path, *models) as address, Gate(tmp_path) as gate:
+        page = visit(address)
+        compare(page, "Loaded")
+        gate.hold()
+        held = []
+        page.route("**/recirc/model?*", lambda route: held.append(route), times=1)
+        choose(page, "model", models[1])
+        box(page, "alpha").fill("0.21")
+        expect(result(page, "map").locator(".of-model")).to_have_text(models[1])
+        held[0].continue_()
+        expect(in_tray(page, "load")).to_contain_text(models[1])
+        expect(box(page, "source")).to_have_value("3")
+        click_cells(page, (2, 0))
+        gate.release()
+        expect(page.locator("#model-slot")).to_contain_text("Running on")
+        expect(in_tray(page, "load")).to_have_count(0)
+        expect(compare(page, "Now").locator(".of-setting")).to_have_text("2→0 at 0.21")
+        switch_model(page, models[0])
+        expect_pair(page, 4, 2)
+        page.close()
