@@ -1,17 +1,21 @@
 // The values of the controls. This is their one home: Gradio's components only show them and report input.
 import { changed } from "./dom.js";
 import { app } from "./server.js";
-import { getAll, put } from "./storage.js";
+import { getAll, getForTab, put, putForTab } from "./storage.js";
+
+const LONGEST_FOR_A_TAB = 500_000;
 
 export const values = {};
 const watchers = [];
 const fingerprints = new Map();
 let pending = {};
 
+/** Returns what was kept, some of which may no longer be on offer. */
 export async function restoreControls() {
-  const kept = Object.fromEntries(await getAll("control:"));
+  const kept = { ...Object.fromEntries(await getAll("control:")), ...getForTab() };
   Object.assign(values, app.defaults, usable(kept));
   show(values);
+  return kept;
 }
 
 /** `watch` is given the names that were set, even to what they were, and all values as they were before. */
@@ -23,10 +27,19 @@ export function entered(changes) {
   const names = Object.keys(changes).filter((name) => JSON.stringify(changes[name]) !== JSON.stringify(values[name]));
   if (!names.length) return;
   for (const name of names) {
-    values[name] = JSON.parse(JSON.stringify(changes[name] ?? null)); // Gradio's own objects are proxies.
+    // Half of a character can't be sent, and Gradio's own objects are proxies.
+    values[name] = changes[name]?.toWellFormed?.() ?? JSON.parse(JSON.stringify(changes[name] ?? null));
     fingerprints.delete(name);
   }
-  put(Object.fromEntries(names.map((name) => [`control:${name}`, values[name]])));
+  // All the small ones each time, so that two tabs never leave one's model with the other's setting.
+  const stored = Object.keys(values).filter((name) => names.includes(name) || !app.bulky.includes(name));
+  put(Object.fromEntries(stored.map((name) => [`control:${name}`, values[name]])));
+  putForTab(
+    without(
+      app.bulky.filter((name) => values[name]?.length > LONGEST_FOR_A_TAB),
+      values,
+    ),
+  );
   for (const watch of watchers) watch(Object.keys(changes), before);
   changed();
 }

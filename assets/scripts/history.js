@@ -1,7 +1,7 @@
 // The visitor's results. Their labels are always at hand, and their contents are read when they are needed.
 import { changed } from "./dom.js";
 import { ask } from "./server.js";
-import { get, getAll, otherTabs, put } from "./storage.js";
+import { get, getAll, isUnsaved, otherTabs, put } from "./storage.js";
 
 const DRAWINGS_KEPT = 40;
 
@@ -25,7 +25,7 @@ export const find = (id) => entries.get(id) ?? unkept.get(id);
 /** Without a mixer's weights. */
 export async function whole(id) {
   if (!entries.has(id)) return unkept.get(id);
-  const { card, ...entry } = entries.get(id);
+  const { card, size, ...entry } = entries.get(id);
   return { ...entry, result: await get(`result:${id}`) };
 }
 
@@ -38,10 +38,10 @@ export async function zipOf(id) {
 
 export const mixers = () => [...entries.values()].filter((entry) => entry.card);
 
-/** All or none. A result that is here already keeps its name and its pin, and a finished one is never replaced. */
+/** All or none. A result that is here already keeps its name and its pin, and is never replaced by less. */
 export async function keep(...given) {
   const changes = {};
-  const fresh = given.filter(({ id }) => !entries.get(id)?.finished);
+  const fresh = given.filter(isNew);
   const kept = fresh.map(({ result, weights, html, ...entry }) => {
     const known = entries.get(entry.id);
     const card = weights ? JSON.parse(result).mixer : null;
@@ -50,6 +50,7 @@ export async function keep(...given) {
     changes[`entry:${entry.id}`] = {
       ...entry,
       card,
+      size: result.length,
       name: known?.name || entry.name,
       pinned: known?.pinned || entry.pinned,
     };
@@ -62,10 +63,18 @@ export async function keep(...given) {
   }
 }
 
+export function isNew({ id, finished, result }) {
+  const known = entries.get(id);
+  return !known || (!known.finished && (finished || result.length > known.size));
+}
+
 export async function amend(id, changes) {
-  if (!entries.has(id)) await keep({ ...unkept.get(id), html: drawings.get(id) });
+  if (!entries.has(id)) await keep({ ...unkept.get(id), html: drawing(id) });
   announce(id, { ...entries.get(id), ...changes });
-  await put({ [`entry:${id}`]: entries.get(id) });
+  // A label must never be stored without its result.
+  const rest = isUnsaved(`result:${id}`) ? [`result:${id}`, `weights:${id}`] : [];
+  const again = await Promise.all(rest.map(async (key) => [key, await get(key)]));
+  await put({ [`entry:${id}`]: entries.get(id), ...Object.fromEntries(again) });
 }
 
 /** Returns all that it takes to keep it again. */
@@ -84,24 +93,22 @@ export function remember(id, html) {
 
 /** Its HTML. Where the server has to draw that first, this is empty until the next change. */
 export function drawing(id) {
-  if (!drawings.has(id)) {
-    drawings.set(id, "");
-    whole(id)
-      .then((entry) => ask("draw", { entry }))
-      .catch(
-        ({ message }) =>
-          Object.assign(document.createElement("p"), { className: "message problem", textContent: message }).outerHTML,
-      )
-      .then((html) => {
-        if (!drawings.get(id)) remember(id, html); // unless a job has brought a newer one
-        changed();
-      });
-  }
-  return drawings.get(id);
+  if (!drawings.has(id)) draw(id);
+  return typeof drawings.get(id) === "string" ? drawings.get(id) : "";
+}
+
+async function draw(id) {
+  const ticket = Symbol();
+  drawings.set(id, ticket);
+  const problem = ({ message }) =>
+    Object.assign(document.createElement("p"), { className: "message problem", textContent: message }).outerHTML;
+  const html = await ask("draw", { entry: await whole(id) }).catch(problem);
+  if (drawings.get(id) === ticket) remember(id, html); // unless the result has changed meanwhile
+  changed();
 }
 
 function announce(id, entry) {
   entry ? entries.set(id, entry) : entries.delete(id);
-  otherTabs?.postMessage({ id, entry });
+  if (!isUnsaved(`result:${id}`)) otherTabs?.postMessage({ id, entry });
   changed();
 }

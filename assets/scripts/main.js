@@ -20,14 +20,14 @@ export async function open(gradio) {
   await connect(gradio);
   await openStorage(app.login);
   window.recirc.updates = updates;
-  await Promise.all([restoreControls(), restoreHistory(), restorePlaces()]);
+  const [kept] = await Promise.all([restoreControls(), restoreHistory(), restorePlaces()]);
   await restoreJobs();
   Object.assign(window.recirc, { entered, set, start });
   for (const wire of [wirePanels, wireJobRows, wireHistory, wireResults, wireTokens, wireTransfer, wireStatus]) wire();
   on("click", "#more", (button) => {
     button.ariaExpanded = button.ariaExpanded !== "true";
   });
-  await wireModels();
+  await wireModels(kept.model);
   await followLink().catch(({ message }) => notify(message, { problem: true }));
   document.body.dataset.ready = "";
 }

@@ -9,8 +9,7 @@ import { get, put } from "./storage.js";
 const SETTING = ["method", "source", "destination", "alpha", "beta", "ramp", "mixer"];
 let settled; // the model that the controls' setting is for
 
-export async function wireModels() {
-  const kept = await get("control:model");
+export async function wireModels(kept) {
   watchControls((names, before) => {
     if (values.model === before.model) return;
     if (before.model === settled) put({ [`setting:${settled}`]: pick(SETTING, before) });
@@ -22,8 +21,6 @@ export async function wireModels() {
   const gone = kept && kept !== values.model;
   if (gone) notify(`${kept} is no longer offered here. Its results are still in History.`, { lasting: true });
   await adopt(gone ? SETTING : [], true);
-  // All of them, or a later default would be mixed with the visitor's own.
-  await put(Object.fromEntries([...SETTING, "model", "prompt"].map((name) => [`control:${name}`, values[name]])));
 }
 
 /** Gives the controls in `unset` the present model's values. */

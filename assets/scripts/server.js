@@ -9,9 +9,10 @@ export const app = {};
 
 export async function connect(gradio) {
   Object.assign(app, await ask("hello"), { gradio });
+  if (app.login) document.addEventListener("visibilitychange", () => ask("holds", { path: "" }));
 }
 
-/** `patience` is in milliseconds, for a call that is quick unless its connection has silently died. */
+/** `patience` is in milliseconds, for a reply that begins soon unless its connection has silently died. */
 export async function ask(route, given = {}, patience = null) {
   const address = new URL(`../${route}`, import.meta.url);
   if ("login" in app) address.searchParams.set("login", app.login);
@@ -26,9 +27,13 @@ export async function ask(route, given = {}, patience = null) {
 
 async function post(address, body, patience) {
   const unreachable = { trouble: "The server can't be reached. Your work is safe here, and the page keeps trying." };
+  const abort = new AbortController();
+  const timer = patience && setTimeout(() => abort.abort(), patience);
   try {
-    const signal = patience ? AbortSignal.timeout(patience) : null;
-    const response = await fetch(address, { method: "POST", body, signal });
+    const response = await fetch(address, { method: "POST", body, signal: abort.signal });
+    clearTimeout(timer); // The rest may be a whole mixer, on a slow line.
+    // Someone else may have signed in from another tab, and must not find this one's work.
+    document.body.toggleAttribute("data-signed-out", response.status === 401);
     if (response.ok) return await response.json();
     if (response.status === 401) return { trouble: "You are no longer signed in. Reload the page to sign in again." };
     if (GATEWAY_ERRORS.includes(response.status)) return unreachable;

@@ -2,7 +2,10 @@
 import { byId } from "./dom.js";
 
 const STORE = "work";
+const FAILED =
+  "The browser's storage is full or has failed, so your newest work is not kept. Export History to save it.";
 const unsaved = new Map();
+let name;
 let database = null;
 let forgotten = false;
 
@@ -10,7 +13,7 @@ let forgotten = false;
 export let otherTabs;
 
 export async function openStorage(login) {
-  const name = `recirc ${login}`;
+  name = `recirc ${login}`;
   try {
     otherTabs = new BroadcastChannel(name);
     const opening = indexedDB.open(name, 1);
@@ -23,8 +26,14 @@ export async function openStorage(login) {
 }
 
 export async function get(key) {
-  return unsaved.has(key) || !database ? unsaved.get(key) : outcome(reading().get(key));
+  try {
+    return unsaved.has(key) || !database ? unsaved.get(key) : await outcome(reading().get(key));
+  } catch {
+    warn(FAILED);
+  }
 }
+
+export const isUnsaved = (key) => unsaved.has(key);
 
 /** By the rest of their keys. */
 export async function getAll(prefix) {
@@ -49,7 +58,7 @@ export async function put(changes) {
     }
   } catch {
     saved = false;
-    warn("The browser's storage is full or has failed, so your newest work is not kept. Export History to save it.");
+    warn(FAILED);
   }
   for (const [key, value] of pairs) saved || value === undefined ? unsaved.delete(key) : unsaved.set(key, value);
 }
@@ -57,7 +66,26 @@ export async function put(changes) {
 /** Nothing is stored afterwards either, so the page must reload. */
 export async function forget() {
   forgotten = true;
+  inThisTab((session) => session.removeItem(name));
   if (database) await write((store) => store.clear());
+}
+
+/** What this tab had before it reloaded, whatever other tabs have stored since. */
+export const getForTab = () => inThisTab((session) => JSON.parse(session.getItem(name)));
+
+export function putForTab(value) {
+  inThisTab((session) => {
+    session.removeItem(name); // If the new one is too large, the old one must not come back.
+    if (!forgotten) session.setItem(name, JSON.stringify(value));
+  });
+}
+
+function inThisTab(use) {
+  try {
+    return database && use(sessionStorage);
+  } catch {
+    return null;
+  }
 }
 
 const reading = () => database.transaction(STORE).objectStore(STORE);

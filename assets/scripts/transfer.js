@@ -1,11 +1,11 @@
 // All the visitor's work at once: out to a file, in from one, or forgotten.
 import { set, values } from "./controls.js";
 import { byId, on, saveFile } from "./dom.js";
-import { entries, keep, weightsOf, whole } from "./history.js";
+import { entries, isNew, keep, weightsOf, whole } from "./history.js";
 import { openEntry, showHistory } from "./history-view.js";
 import { dismiss, jobs } from "./jobs.js";
 import { attempt, notify } from "./notices.js";
-import { ask, upload } from "./server.js";
+import { app, ask, upload } from "./server.js";
 import { forget, otherTabs } from "./storage.js";
 
 export function wireTransfer() {
@@ -38,8 +38,14 @@ async function exportAll() {
   const lines = [];
   for (const id of entries.keys()) {
     const { result, ...entry } = await whole(id);
+    if (!result) continue; // The browser has lost it, and the page has said so.
     const rest = JSON.stringify({ ...entry, weights: (await weightsOf(id)) ?? "" });
     lines.push(lines.length ? ",\n" : "\n", rest.slice(0, -1), ',"result":', result, "}");
+  }
+  if (lines.reduce((size, part) => size + part.length, 0) > app.largestUpload) {
+    notify("This file is too large to import again. Download your mixers, delete them here, and export once more.", {
+      problem: true,
+    });
   }
   saveFile("history.json", '{"format":"recirc-history","version":1,"entries":[', ...lines, "\n]}\n");
 }
@@ -48,7 +54,7 @@ async function importFile(file) {
   const found = await ask("read", { path: await upload(file) });
   const digestOf = (entry) => entry.weights && JSON.parse(entry.result).mixer?.digest;
   const twin = (entry) => [...entries.values()].find(({ card }) => card && card.digest === digestOf(entry));
-  const fresh = found.filter((entry) => !entries.get(entry.id)?.finished && !twin(entry));
+  const fresh = found.filter((entry) => isNew(entry) && !twin(entry));
   await keep(...fresh);
   if (found.length !== 1) {
     showHistory(true);

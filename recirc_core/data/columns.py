@@ -58,7 +58,7 @@ class Table:
             raise InputError(f"{file.name} is empty.")
         header = next((line for index, line in enumerate(lines) if _is_header(line, lines[:index], wanted)), lines[0])
         check_size(file, delimiter := _delimiter(header))
-        self._first_line = header
+        self._first_line, self._titles = header, lines.index(header)
         self.names, *self.rows = _parse(text[f"\n{text}\n".index(f"\n{header}\n") :], delimiter, file.name) or [[""]]
         if longer := next((row for row in self.rows if any(cell.strip() for cell in row[len(self.names) :])), None):
             advice = f"Put its text in quotes: {longer[0][:40]!r}"
@@ -70,17 +70,21 @@ class Table:
         first = names[0] if len(names) == 1 else self._first_line
         wanted = {plain_name(name)} if name else set(TEXT_COLUMNS)
         named = [index for index, each in enumerate(names) if plain_name(each) in wanted]
+        bare = not named and all(len(row) == 1 for row in rows)
+        if bare and (name == "1" or not (name or _COLUMN_NAME.fullmatch(first.strip()))):
+            return [first, *_cells(rows, 0)]
         if name and not named and name in map(str, range(1, len(names) + 1)):
             return _cells([names, *rows], int(name) - 1)
-        if not named and not name and all(len(row) == 1 for row in rows) and not _COLUMN_NAME.fullmatch(first.strip()):
-            return [first, *_cells(rows, 0)]  # a bare list
+        if sure and not name and len(names) == 1 and self._titles:
+            raise InputError(f"{self.source} has lines above {names[0]!r}. Remove them, or give that as the column.")
         candidates = named or sorted({index for row in rows for index, cell in enumerate(row) if _has_words(cell)})
         try:
             chosen = candidates[_choose_column([names[index] for index in candidates], name, self.source)]
         except NoSuchColumn as error:
             raise NoSuchColumn(f"{error} {_BY_NUMBER}" if candidates else str(error)) from None
         others = [cell for index, cell in enumerate(names) if index != chosen and cell.strip()]
-        if not named and not name and others and _has_words(names[chosen]) and not any(map(_has_words, others)):
+        sentence = _has_words(names[chosen]) and not _COLUMN_NAME.fullmatch(names[chosen].strip())
+        if not named and not name and sentence and others and not any(map(_has_words, others)):
             return _cells([names, *rows], chosen)  # No header calls its other columns by numbers.
         if sure and not named and not name and plain_name(names[chosen]).rstrip("s") not in _USUAL_HEADERS:
             doubt = f"{names[chosen][:40]!r} may be the header of {self.source}, or its first row."

@@ -46,7 +46,7 @@ def test_each_experiment_is_one_click(visit, tiny_app):
             expect(shown).to_contain_text(words, use_inner_text=True)
         if title == "Word problems":
             assert not re.search(r"exact_match|\(0%\)", shown.inner_text())
-        if title == "Heatmap on the instruction game":
+        if title == "Multiple choice":
             shown.locator(".flip summary").first.click()
             expect(shown.locator(".flip .written").first).to_be_visible()
     expect(chart_in(page, "experiment", 1)).to_contain_text("Looping")

@@ -57,7 +57,10 @@ def test_an_empty_map_can_be_picked_measured_and_saved(visit, tiny_app, models, 
 
 def test_bad_input_is_named_and_kept_and_its_error_goes_with_it(visit, tiny_app):
     page = visit(tiny_app)
-    compare(page, "Before")
+    box(page, "prompt").evaluate(
+        "box => { box.value = 'Half \\ud83e'; box.dispatchEvent(new Event('input', { bubbles: true })); }"
+    )
+    expect(run(page, "compare").locator(".of-text")).to_have_text("“Half \ufffd”")
     cases = [
         ("prompt", " ", "The prompt is empty"),
         ("prompt", "🦀" * 600, "The prompt is too long"),

@@ -16,6 +16,7 @@ from tests.browser.helpers import (
     reload,
     result,
     standing,
+    switch_model,
     upload,
 )
 from tests.release.record import SAMPLES
@@ -109,6 +110,18 @@ def test_every_kind_of_result_and_six_hundred_runs_go_in_and_come_out(visit, tin
     expect(result(page, "search")).to_have_count(0)
 
 
+def test_two_tabs_each_come_back_to_their_own_choices(visit, tiny_app, models):
+    page = visit(tiny_app)
+    other = visit(tiny_app, context=page.context)
+    box(page, "prompt").fill("Here")
+    switch_model(other, models[1])
+    box(other, "prompt").fill("There")
+    for each, model, prompt in ((page, models[0], "Here"), (other, models[1], "There")):
+        reload(each)
+        expect(box(each, "model")).to_have_value(model)
+        expect(box(each, "prompt")).to_have_value(prompt)
+
+
 def test_forgetting_reaches_every_tab(visit, tiny_app):
     page = visit(tiny_app)
     usual = box(page, "prompt").input_value()
@@ -129,6 +142,8 @@ def test_without_storage_the_page_works_and_says_so(visit, tiny_app, tmp_path):
         page = visit(tiny_app, script=script)
         compare(page, "For now")
         expect(page.locator("#storage-problem")).to_contain_text(warning, use_inner_text=True)
-        expect(history(page)).to_have_count(1)
+        press(history(page), "Pin")
         (entry,) = json.loads(download(page.locator("#history"), "Export all", tmp_path).read_bytes())["entries"]
         assert entry["result"]["request"]["prompt"] == "For now"
+        reload(page)
+        expect(history(page)).to_have_count(0)

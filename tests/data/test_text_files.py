@@ -105,6 +105,10 @@ def test_a_first_prompt_is_never_taken_for_a_header_by_guess(tmp_path):
 
     with pytest.raises(ValueError, match=r"'Hello' may be the header.*number"):
         prompts("Hello\nWhy?\n")
+    with pytest.raises(ValueError, match="lines above 'prompt'"):
+        prompts("Write a poem\nprompt\nName a cat\n")
+    assert prompts("Hi, you\nWhy?\n", "1") == ["Hi, you", "Why?"]
+    assert prompts("question,2023\nWhy?,1\n") == ["Why?"]
     assert prompts("Hello\nWhy?\n", "1") == ["Hello", "Why?"]
     assert prompts("Hello\nWhy?\n", "Hello") == prompts("Questions\nWhy?\n") == ["Why?"]
 

@@ -28,7 +28,7 @@ def compare_list(choices: Choices, asked: JobRequest) -> Plan:
     like = choices.request("any")
     so_far = PromptList.model_validate_json(asked.so_far) if asked.so_far else PromptList(prompts=len(prompts))
     text = f"{count_of(len(prompts), 'prompt')}, from {quoted(prompts[0], 60)}"
-    label = Label(title="List of prompts", model=model, setting=str(like.setting), text=text)
+    label = Label(title="List of prompts", model=model, setting=run_label(model, like).setting, text=text)
     return Plan(label, _each_in_turn(choices.service, model, like, prompts, so_far), long=False)
 
 

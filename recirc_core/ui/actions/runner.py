@@ -1,7 +1,7 @@
 """Starting the browser's jobs, and telling it how they stand."""
 
 import base64
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -36,14 +36,13 @@ class Action:
     title: str
     plan: Callable[[Choices, JobRequest], Plan]
     bulky: Sequence[str] = ()
-    keeps_partial: bool = False  # whether an unfinished result is worth a place in History
 
 
 ACTIONS = {
     "load": Action("Loading", _load),
     "compare": Action("Comparison", comparing.compare),
-    "list": Action("List of prompts", comparing.compare_list, BULKY[2:], keeps_partial=True),
-    "map": Action("Map", measuring.measure_map, BULKY[:2], keeps_partial=True),
+    "list": Action("List of prompts", comparing.compare_list, BULKY[2:]),
+    "map": Action("Map", measuring.measure_map, BULKY[:2]),
     "score": Action("Score", measuring.score_text, BULKY[:2]),
     "curve": Action("Strength curve", measuring.draw_curve, BULKY[:2]),
     "search": Action("Search", measuring.search, BULKY[:2]),
@@ -90,8 +89,8 @@ class Runner:
 def _entry(about: tuple[Entry, str], result: Record, finished: bool) -> Entry:
     blank, opening = about
     # The result knows best what was read: a budget may have ended before the last file.
-    use, weights = getattr(result, "text", None), ""
-    text = use.name if isinstance(use, TextUse) else blank.label.text
+    read, weights = set(_texts_read(result.model_dump())) if finished else set(), ""
+    text = read.pop() if len(read) == 1 and min(read).startswith(blank.label.text) else blank.label.text
     label = blank.label.model_copy(
         update={"text": f"{text} \N{FIRST STRONG ISOLATE}{opening}\N{POP DIRECTIONAL ISOLATE}" if opening else text}
     )
@@ -99,3 +98,14 @@ def _entry(about: tuple[Entry, str], result: Record, finished: bool) -> Entry:
         label, weights = mixer_label(result.mixer), base64.b64encode(result.weights).decode()
     changes = {"label": label, "result": result.model_dump_json(), "weights": weights, "finished": finished}
     return blank.model_copy(update=changes)
+
+
+def _texts_read(data: object) -> Iterator[str]:
+    if isinstance(data, dict) and data.keys() == TextUse.model_fields.keys():
+        yield data["name"]
+    elif isinstance(data, dict):
+        for name in data.keys() - {"setting", "tokens"}:  # A mixer's card has texts of its own.
+            yield from _texts_read(data[name])
+    elif isinstance(data, list):
+        for each in data:
+            yield from _texts_read(each)

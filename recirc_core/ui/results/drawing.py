@@ -1,5 +1,6 @@
 """An entry as HTML, whole: its heading, sentences, charts, tables and downloads."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.resources import files
@@ -15,14 +16,14 @@ from recirc_core.storage.csv_export import run_table, to_csv
 from recirc_core.storage.history import Entry
 from recirc_core.storage.links import to_link
 from recirc_core.ui.results.kinds import KINDS, declared, result_of
-from recirc_core.ui.results.views import render
+from recirc_core.ui.results.views import problem, render
 
 PLOTLY = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
 REPORT, TABLE = "Report (HTML)", "Table of comparisons (CSV)"
 
 
 def draw(catalog: Catalog, entry: Entry) -> str:
-    kind, result = KINDS.get(entry.kind), result_of(entry)
+    result, kind = result_of(entry), KINDS[entry.kind]
     extra: dict[str, Any] = {}
     if entry.kind == "experiment":
         experiment, parsed = declared(result)
@@ -33,13 +34,21 @@ def draw(catalog: Catalog, entry: Entry) -> str:
             extra["settings"] = catalog.info(entry.label.model).settings
     elif isinstance(result, Run):
         extra["link"] = _link(catalog, result)
-    complete = kind and result is not None and (entry.finished or not kind.partial)
-    downloads = [*kind.downloads, REPORT] if kind and complete else []
+    kept = result is not None and (entry.finished or kind.keeps_partial)
+    downloads = [*kind.downloads, REPORT] if kept else []
     return render(f"entry.{entry.kind}", entry, result, downloads, **extra)
 
 
 def drawn(catalog: Catalog, entry: Entry) -> dict[str, Any]:
-    return {"entry": entry, "html": draw(catalog, entry)}
+    """A result that can't be drawn still reaches its visitor."""
+    try:
+        return {"entry": entry, "html": draw(catalog, entry)}
+    except Exception:
+        logging.getLogger(__name__).exception("A result could not be drawn")
+        return {
+            "entry": entry,
+            "html": problem("This result could not be drawn. It is in History, and can be exported."),
+        }
 
 
 def download(catalog: Catalog, entries: Sequence[Entry], what: str) -> tuple[str, str]:

@@ -24,6 +24,7 @@ class Kind:
     result: Any
     partial: Any = None  # the type of an unfinished result, if that is another
     downloads: Mapping[str, Export] = field(default_factory=dict)  # by the button's label
+    keeps_partial: bool = False  # whether an unfinished result is worth a place in History
 
 
 def declared(result: ExperimentResult) -> tuple[Experiment, Any]:
@@ -52,8 +53,16 @@ KINDS = {
             "Run (JSON)": lambda run: ("run.json", run.model_dump_json()),
         },
     ),
-    "list": Kind(PromptList, downloads={"Table (CSV)": lambda each: ("runs.csv", to_csv(run_table(each.runs)))}),
-    "map": Kind(Sweep | None, downloads={"Cells (CSV)": lambda sweep: ("heatmap.csv", to_csv(cell_table(sweep)))}),
+    "list": Kind(
+        PromptList,
+        downloads={"Table (CSV)": lambda each: ("runs.csv", to_csv(run_table(each.runs)))},
+        keeps_partial=True,
+    ),
+    "map": Kind(
+        Sweep | None,
+        downloads={"Cells (CSV)": lambda sweep: ("heatmap.csv", to_csv(cell_table(sweep)))},
+        keeps_partial=True,
+    ),
     "score": Kind(Score, downloads={"Tokens (CSV)": lambda score: ("tokens.csv", to_csv(token_table(score)))}),
     "curve": Kind(Sweep, downloads={"Points (CSV)": lambda sweep: ("curve.csv", to_csv(cell_table(sweep)))}),
     "search": Kind(Tuning, Sweep, {"Result (JSON)": lambda tuning: ("search.json", tuning.model_dump_json())}),

@@ -72,7 +72,7 @@ def visible(piece: str) -> str:
 
 
 _GLOSSARY = tomllib.loads((bundled("assets") / "glossary.toml").read_text(encoding="utf-8"))
-_TERM = re.compile(rf"\b({'|'.join(_GLOSSARY)})s?\b", re.IGNORECASE)
+_TERM = re.compile(rf"\b({'|'.join(_GLOSSARY)})s?\b", re.IGNORECASE | re.ASCII)
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(bundled("assets") / "templates"),
     autoescape=True,

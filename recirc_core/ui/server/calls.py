@@ -1,6 +1,5 @@
 """What the page's scripts can ask of the server. Each public method is a route."""
 
-from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
@@ -13,6 +12,7 @@ from recirc_core.settings import check_layers
 from recirc_core.storage import MixerCard
 from recirc_core.storage.history import Entry
 from recirc_core.storage.links import from_link
+from recirc_core.storage.mixers import MAX_MIXER_BYTES
 from recirc_core.storage.schemas import Token
 from recirc_core.ui.actions.choices import Choices, values_of_request, values_of_setting
 from recirc_core.ui.actions.plan import Visitor
@@ -21,6 +21,7 @@ from recirc_core.ui.actions.status import Status
 from recirc_core.ui.actions.texts import OWN, PROMPTS
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.results import drawing, entries, views
+from recirc_core.ui.results.kinds import KINDS
 from recirc_core.ui.server.uploads import is_upload, uploaded
 
 Controls = dict[str, JsonValue]
@@ -32,13 +33,18 @@ class Calls:
 
     def hello(self, login: str) -> dict[str, Any]:
         actions = {
-            kind: {"title": each.title, "bulky": each.bulky, "keepsPartial": each.keeps_partial}
+            kind: {
+                "title": each.title,
+                "bulky": each.bulky,
+                "keepsPartial": kind in KINDS and KINDS[kind].keeps_partial,
+            }
             for kind, each in ACTIONS.items()
         }
         return {
             "login": login,
             "actions": actions,
             "bulky": BULKY,
+            "largestUpload": MAX_MIXER_BYTES,
             "models": self._catalog.names,
         } | self._form.describe()
 
@@ -107,4 +113,4 @@ class Calls:
         return drawing.download(self._catalog, entries, what)
 
     def read(self, path: str) -> list[Entry]:
-        return self._service.run_between_turns(partial(entries.entries_in, uploaded(path)))
+        return entries.entries_in(uploaded(path))

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,9 @@ def _route(call: Callable[..., object]) -> Route:
             return to_json({"problem": f"The server could not read that: {first_problem(error)}."})
         except InputError as error:
             return to_json({"problem": str(error)})
+        except Exception as error:  # Whatever it was, the page must hear that waiting won't help.
+            logging.getLogger(__name__).exception("A call failed")
+            return to_json({"problem": f"Something went wrong on the server ({type(error).__name__})."})
 
     async def endpoint(request: Request) -> Response:
         login = await login_of(request)
