@@ -1,5 +1,7 @@
 """The method with no cache and none of our engine: the one reference that the tests trust."""
 
+from contextlib import ExitStack
+
 import torch
 
 
@@ -15,7 +17,7 @@ def logits_with(stock, ids, source, destination, mix):
         seen["z_s"] = output[0, -1]
 
     with (
-        blocks[destination].register_forward_hook(at_destination),
+        blocks[destination].register_forward_hook(at_destination, prepend=True),
         blocks[source].register_forward_hook(at_source),
     ):
         for t in range(len(ids)):
@@ -26,12 +28,28 @@ def logits_with(stock, ids, source, destination, mix):
 
 
 @torch.no_grad()
-def first_pass_logits(stock, ids, setting):
+def states(stock, ids, source, destination, mix):
+    """Both passes' [layer, token, width]. In each prefix's run, only the last token is on its first pass."""
+    runs = [[] for _ in stock.get_decoder().layers]
+    with ExitStack() as hooks:
+        for block, outputs in zip(stock.get_decoder().layers, runs, strict=True):
+            hooks.enter_context(block.register_forward_hook(lambda _, __, output, kept=outputs: kept.append(output[0])))
+        logits_with(stock, [*ids, 0], source, destination, mix)
+    first = torch.stack([torch.stack([output[-1] for output in outputs[:-1]]) for outputs in runs])
+    return first, torch.stack([outputs[-1][:-1] for outputs in runs])
+
+
+def fixed_mix(setting):
     def mix(t, z_d, z_s):
         alpha = setting.alpha * (min(t / setting.ramp, 1) if setting.ramp else 1)
         return alpha, 1 - alpha if setting.beta == "convex" else setting.beta
 
-    return logits_with(stock, ids, setting.source, setting.destination, mix)
+    return mix
+
+
+@torch.no_grad()
+def first_pass_logits(stock, ids, setting):
+    return logits_with(stock, ids, setting.source, setting.destination, fixed_mix(setting))
 
 
 def trained_mix(network):

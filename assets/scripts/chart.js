@@ -77,16 +77,17 @@ class Chart extends HTMLElement {
     await Plotly.react(this.plot, data, layout, { displayModeBar: false, doubleClick: false, doubleClickDelay: 0 });
     this.plot.removeAllListeners?.("plotly_click");
     this.plot.on?.("plotly_click", ({ points: [point] }) => {
-      const { picks, with: others } = layout.meta ?? {};
-      const picked = Object.entries(picks ?? {}).map(([axis, name]) => [name, point[axis]]);
-      const detail = { ...others, ...Object.fromEntries(picked) };
-      if (picks) this.dispatchEvent(new CustomEvent("recirc-pick", { detail, bubbles: true }));
+      const { picks, reports, with: others } = layout.meta ?? {};
+      const named = Object.entries(picks ?? reports ?? {}).map(([axis, name]) => [name, point[axis]]);
+      const detail = { ...others, ...Object.fromEntries(named) };
+      if (named.length)
+        this.dispatchEvent(new CustomEvent(picks ? "recirc-pick" : "recirc-point", { detail, bubbles: true }));
     });
   }
 
   figure(width, font) {
     const { data, layout } = JSON.parse(this.dataset.figure);
-    Object.assign(layout, { width, font });
+    Object.assign(layout, { width: Math.max(width, layout.meta?.minWidth ?? 0), font });
     if (layout.meta?.picks?.y) layout.height = Math.min(layout.height, width + 50);
     // Gaps are in pixels, so tiles that should look half size have to follow the chart's.
     for (const trace of data.filter((each) => each.meta === "shrink")) {
@@ -100,7 +101,7 @@ class Chart extends HTMLElement {
     const buttons = Object.assign(document.createElement("p"), { className: "save-picture hint" });
     buttons.append("Save as");
     for (const format of ["png", "svg"]) {
-      const button = Object.assign(document.createElement("button"), { className: "jump" });
+      const button = Object.assign(document.createElement("button"), { className: "jump", type: "button" });
       Object.assign(button, { textContent: format.toUpperCase(), onclick: () => this.save(format) });
       buttons.append(" ", button);
     }

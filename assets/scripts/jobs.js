@@ -8,6 +8,8 @@ import { app, ask, upload } from "./server.js";
 import { get, getAll, put } from "./storage.js";
 
 const POLL_PATIENCE = 15_000;
+// A new one of these takes over from one that is still running.
+const QUICK = ["compare", "meter", "lens", "ripple"];
 const ARRIVAL_PATIENCE = 20_000;
 
 export const jobs = new Map();
@@ -31,7 +33,7 @@ export function start(kind, onlyNow = {}) {
   const same = (job) => job.state === "running" && JSON.stringify(job.controls) === JSON.stringify(controls);
   if (earlier.some(same)) return;
   // A stopped training holds steps that only it can go on from. Other jobs resume from the cache.
-  const outdone = (job) => kind === "compare" || (job.state !== "running" && !(kind === "train" && job.progressed));
+  const outdone = (job) => QUICK.includes(kind) || (job.state !== "running" && !(kind === "train" && job.progressed));
   for (const job of earlier.filter(outdone)) dismiss(job);
   resume({ id: randomId(), attempt: 0, kind, place, controls });
 }

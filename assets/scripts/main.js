@@ -3,6 +3,7 @@ import { entered, restoreControls, set, updates } from "./controls.js";
 import { on } from "./dom.js";
 import { restoreHistory } from "./history.js";
 import { wireHistory } from "./history-view.js";
+import { wireInside } from "./inside.js";
 import { wireJobRows } from "./job-rows.js";
 import { restoreJobs, start } from "./jobs.js";
 import { wireModels } from "./models.js";
@@ -23,7 +24,17 @@ export async function open(gradio) {
   const [kept] = await Promise.all([restoreControls(), restoreHistory(), restorePlaces()]);
   await restoreJobs();
   Object.assign(window.recirc, { entered, set, start });
-  for (const wire of [wirePanels, wireJobRows, wireHistory, wireResults, wireTokens, wireTransfer, wireStatus]) wire();
+  for (const wire of [
+    wirePanels,
+    wireJobRows,
+    wireHistory,
+    wireResults,
+    wireTokens,
+    wireInside,
+    wireTransfer,
+    wireStatus,
+  ])
+    wire();
   on("click", "#more", (button) => {
     button.ariaExpanded = button.ariaExpanded !== "true";
   });
@@ -39,6 +50,8 @@ async function followLink() {
   // Once it is followed it leaves the address, or a reload would undo what the visitor did next.
   const gradios = [...query].filter(([name]) => name.startsWith("__"));
   history.replaceState(null, "", location.pathname + (gradios.length ? `?${new URLSearchParams(gradios)}` : ""));
-  setUndoably({ ...(await ask("link", { address })), ...app.places.compare });
-  notify("The link's model, setting and prompt are in place. Press Compare to run it.");
+  const [kind, controls] = await ask("link", { address });
+  setUndoably({ ...controls, ...app.places[kind] });
+  const button = app.buttons[`start_${kind}`];
+  if (kind !== "tour") notify(`The link's model, setting and text are in place. To run it, press “${button}”.`);
 }

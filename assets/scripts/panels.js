@@ -7,7 +7,7 @@ import { jobs } from "./jobs.js";
 import { heldAt, hold, placeOf, setUndoably, stored } from "./places.js";
 import { app } from "./server.js";
 
-const STORED = { compare: "Stored example", map: "Stored map" };
+const STORED = { compare: "Stored example", map: "Stored map", tour: "Measured earlier, on this model" };
 
 class Panel extends HTMLElement {
   connectedCallback() {
@@ -59,6 +59,6 @@ export function wirePanels() {
   on("click", "[data-go-back]", (button) => setUndoably(without(app.bulky, panelOf(button).entry.controls)));
   on("click", "[data-put-away]", (button) => hold(panelOf(button).place, { entry: null, job: null }));
   onChange(() => {
-    document.body.dataset.method = values.method;
+    Object.assign(document.body.dataset, { method: values.method, view: values.inside_tab });
   });
 }

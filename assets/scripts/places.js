@@ -1,10 +1,12 @@
 // Which result stands where. Each model has its own place in each panel, so switching model loses and mixes nothing.
-import { set, values, without } from "./controls.js";
+import { pick, set, values, without } from "./controls.js";
 import { changed } from "./dom.js";
 import { entries } from "./history.js";
 import { offerUndo } from "./notices.js";
 import { app } from "./server.js";
 import { getAll, put } from "./storage.js";
+
+const TYPED = ["prompt", "inside_text", "word", "sentences_1", "sentences_2"];
 
 const places = new Map();
 /** The ids of what each model opens on, by place. */
@@ -34,16 +36,16 @@ export function isInSight(kind, place) {
   return tabs.length > 0 && place === placeOf(kind) && tabs.every(([name, tab]) => values[name] === tab);
 }
 
-/** Sets controls, with a way back if that overwrites a prompt of the visitor's. */
+/** Sets controls, with a way back if that overwrites words that the visitor typed and History does not hold. */
 export function setUndoably(changes) {
-  const before = without(
-    Object.keys(values).filter((name) => !(name in changes)),
-    values,
-  );
-  const typed = before.prompt?.trim() && before.prompt !== changes.prompt && !examples.prompts.includes(before.prompt);
-  const kept = typed && [...entries.values()].some((entry) => entry.controls.prompt === before.prompt);
+  const before = pick(Object.keys(changes));
+  const isOnlyCopy = (name) =>
+    before[name]?.trim() &&
+    ![changes[name], app.defaults[name], ...examples.prompts].includes(before[name]) &&
+    ![...entries.values()].some((entry) => entry.controls[name] === before[name]);
+  const lost = TYPED.find(isOnlyCopy);
   set(changes);
-  if (typed && !kept) offerUndo("Your prompt was replaced.", () => set(before));
+  if (lost) offerUndo(`Your ${app.labels[lost]} was replaced.`, () => set(before));
 }
 
 /** Whether there is a panel for it. A result of a model that is not offered here has none. */

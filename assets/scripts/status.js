@@ -50,7 +50,7 @@ export async function refreshStatus() {
 }
 
 function storeResults(status, controls) {
-  for (const kind of ["compare", "map"]) {
+  for (const kind of ["compare", "map", "tour"]) {
     const { id, entry, html } = status.stored[kind] ?? {};
     const place = placeOf(kind, controls);
     if (stored.get(place) !== id) unkept.delete(stored.get(place));

@@ -95,8 +95,12 @@ function write(change) {
     const transaction = database.transaction(STORE, "readwrite");
     transaction.oncomplete = resolve;
     transaction.onabort = () => reject(transaction.error);
-    change(transaction.objectStore(STORE));
-    transaction.commit(); // at once, in case the page is about to reload
+    try {
+      change(transaction.objectStore(STORE));
+      transaction.commit(); // at once, in case the page is about to reload
+    } catch {
+      transaction.abort();
+    }
   });
 }
 

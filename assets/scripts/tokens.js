@@ -1,22 +1,27 @@
 // Picks a token by click or arrow key. A text is one tab stop, however many tokens it has.
 import { on, setHtml } from "./dom.js";
 import { whole } from "./history.js";
-import { start } from "./jobs.js";
+import { look } from "./inside.js";
 import { attempt } from "./notices.js";
 import { ask } from "./server.js";
+
+// The tokens around a picked one, which Look inside is given.
+const CONTEXT = { before: 400, after: 100 };
 
 const PICKS = {
   async rivals(token, index) {
     const { result } = await whole(token.closest("[data-entry]").dataset.entry);
     const record = JSON.parse(result);
-    const html = await ask("token", { token: (record.score ?? record).tokens[index] });
+    const from = Math.max(0, index - CONTEXT.before);
+    const tokens = (record.score ?? record).tokens.slice(from, index + CONTEXT.after);
+    const html = await ask("token", { tokens, index: index - from });
     if (!token.classList.contains("picked")) return;
     const rivals = token.closest(".token-view").querySelector(".rivals");
     setHtml(rivals, html);
     rivals.scrollIntoView({ block: "nearest" });
   },
-  position(token, index) {
-    if (token.closest("recirc-panel")) start("experiment", { position: index });
+  look({ parentElement: { dataset } }, character) {
+    look(dataset.view, { inside_text: dataset.text, inside_at: character });
   },
 };
 

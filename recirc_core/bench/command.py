@@ -17,7 +17,7 @@ from recirc_core.errors import InputError
 from recirc_core.models import hardware
 from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
 
-PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length", "tradeoff")
+PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length", "tradeoff", "inside")
 BASELINES = ("stock", "plain", "short text")
 _TRADEOFF_ROW = "  chunk {chunk:4}, {rounds} rounds: {seconds:7.3f} s, largest error {error:.1e} nats"
 
@@ -33,7 +33,7 @@ def bench(
     tokens: Annotated[int, Option(min=2, help="The length of the prompt and of the scored text.")] = 512,
     repeats: Annotated[int, Option(min=1)] = 3,
     serial: Annotated[bool, Option(help="Include the token-by-token baseline, which is slow.")] = True,
-    parts: Annotated[str, Option(help=f"Any of {', '.join(PARTS)}.")] = ",".join(PARTS[:-1]),
+    parts: Annotated[str, Option(help=f"Any of {', '.join(PARTS)}.")] = ",".join(PARTS[:-2]),
     cells: Annotated[int | None, Option(min=1, help="Sweep an even sample of this many cells.")] = None,
     text: Annotated[Path | None, Option(help="By default, the bundled passages.")] = None,
     encoding: Annotated[str | None, Option(help="The text's, if it isn't Unicode.")] = None,

@@ -13,15 +13,21 @@ from torch import Tensor
 from recirc_core.bench.baselines import serial_step, sides, stock_losses, token_by_token
 from recirc_core.bench.workload import Workload, lengths
 from recirc_core.engine import Schedule, as_intervention
+from recirc_core.errors import InputError
+from recirc_core.experiments import Context
+from recirc_core.experiments.inside.lens import lens
+from recirc_core.experiments.inside.meter import sense_meter
+from recirc_core.experiments.inside.words import bundled_words
 from recirc_core.jobs import Steps, finish
 from recirc_core.models import GenerationRequest, hardware
 from recirc_core.models.generation import DecoderReady, Events, Prefilled
 from recirc_core.models.model import token_losses
 from recirc_core.models.multi_setting import Outcome, batches, every_pair, prefill_each
 from recirc_core.settings import Prefill, Recirculation
+from recirc_core.storage import MemoryCache
 
 DECODED_TOKENS = 32
-SWEEP_TOKENS = 256
+SWEEP_TOKENS, INSIDE_TOKENS = 256, 30
 Figures = dict[str, float]
 Call = Callable[[], object]
 
@@ -107,6 +113,25 @@ class Timings:
             {"chunk": each.chunk, "rounds": each.fixed_rounds, "error": error, "seconds": statistics.median(seconds)}
             for each, error, *seconds in zip(schedules, errors, *times, strict=True)
         ]
+
+    def inside(self) -> Figures:
+        """Seconds on a text of 30 tokens for a sense meter's curves, once its word is cached, and for a lens."""
+        if self.workload.random:
+            raise InputError("The part called inside reads words, so it needs --model.")
+        tokenizer, intervention, built = self.model.tokenizer, as_intervention(self.setting), MemoryCache()
+        filler = tokenizer.encode(bundled_words()[1].senses[0].example * 2)[
+            : INSIDE_TOKENS - len(tokenizer.encode(" the bank"))
+        ]
+        text = f"{tokenizer.decode(filler)} the bank"
+        finish(sense_meter(Context(self.model, built), "At the bank", intervention))
+
+        def meter() -> object:
+            reports = sense_meter(Context(self.model, MemoryCache(dict(built.entries))), text, intervention)
+            return next((progress for progress in reports if progress.so_far), None)
+
+        return self._interleaved(
+            {"meter": meter, "lens": lambda: finish(lens(Context(self.model, MemoryCache()), text, intervention))}
+        )
 
     def _stream(self, setting: Recirculation | None, tokens: int, prefill: Prefill = "auto") -> Events:
         request = GenerationRequest(tuple(self.ids), tokens, ignore_stop_tokens=True)

@@ -7,6 +7,7 @@ from recirc_core.engine.intervention import Intervention, Loop, as_intervention
 from recirc_core.engine.mixing import FixedMixer, Mixer
 from recirc_core.engine.prefill import PrefillOutput, paired_pass, plain_pass, prefill, recirculate, slots_needed
 from recirc_core.engine.stack import Stack
+from recirc_core.engine.taps import States, read_states
 
 # Part of every cache key: raise it with any change that alters a loss.
 ENGINE_VERSION = 1

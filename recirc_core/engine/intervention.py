@@ -1,10 +1,10 @@
 """The one form that every kind of setting takes below the public interface, the commands and the page."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from recirc_core.engine.mixing import FixedMixer, Mixer
+from recirc_core.engine.mixing import FixedMixer, Mixer, NoFeedbackMixer
 from recirc_core.errors import InputError
 from recirc_core.settings import Recirculation, Strength
 
@@ -42,6 +42,9 @@ class Intervention:
     @property
     def band(self) -> range:
         return range(self.destination + 1, self.source + 1)
+
+    def without_feedback(self) -> "Intervention":
+        return replace(self, mixer=NoFeedbackMixer(self.mixer), key=("no feedback", self.key), strength=None)
 
 
 def as_intervention(setting: object) -> Intervention:

@@ -85,3 +85,15 @@ class SelectiveMixer(Mixer):
         alpha, beta = self.mixer.weights(z_d, z_s, positions)
         chosen = self.chosen[:, positions, None]
         return torch.where(chosen, alpha, 0), torch.where(chosen, beta, 1)
+
+
+class NoFeedbackMixer(Mixer):
+    """The control: the destination's own state stands in for the source, so nothing comes down from above."""
+
+    def __init__(self, mixer: Mixer) -> None:
+        super().__init__()
+        self.mixer = mixer
+
+    def forward(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> Tensor:
+        mixed: Tensor = self.mixer(z_d, z_d, positions)
+        return mixed

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from recirc_core.engine import Intervention, Mixer, Schedule, Stack, as_intervention, prefill
+from recirc_core.engine import Intervention, Mixer, Schedule, Stack, States, as_intervention, prefill, read_states
 from recirc_core.engine.graphs import GraphPool
 from recirc_core.engine.prefill import default_schedule
 from recirc_core.errors import InputError
@@ -25,7 +25,7 @@ from recirc_core.settings import MAX_SEED, Prefill, Setting, check_layers, real_
 
 
 class Model:
-    """Made by `load`. Its public interface is `token_losses` and `generate`; the rest serves this package."""
+    """Made by `load`. Its public interface is `token_losses`, `generate` and `states`; the rest serves this package."""
 
     def __init__(self, checkpoint: Checkpoint, stack: Stack, config: Any, generation_config: Any) -> None:
         self.checkpoint, self.stack = checkpoint, stack
@@ -62,6 +62,13 @@ class Model:
         new = [event.token for event in events if isinstance(event, Chosen) and event.token not in self.stop_ids]
         _warn_of_length(setting, len(prompt) + len(new))
         return new
+
+    def states(self, ids: Sequence[int], setting: Setting | None) -> States:
+        """Every block's output on the `first` and the `second` pass: float32, [layer, token, width], on the CPU."""
+        tokens, intervention = self.tensor(ids), None if setting is None else self.prepare(as_intervention(setting))
+        _warn_of_length(setting, tokens.shape[1])
+        first, second = finish(read_states(self.stack, tokens, intervention, tokens.shape[1]))
+        return States(first[0], second[0])
 
     def stream(self, requests: Sequence[GenerationRequest], prefixes: PrefixCache, shared: int = 0) -> Events:
         """The prefill's steps, then each token as it is chosen, a stop token included."""

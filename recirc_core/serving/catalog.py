@@ -8,6 +8,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from recirc_core.errors import InputError, ModelUnavailable
+from recirc_core.experiments.inside.tour import stored_tour
 from recirc_core.models.checkpoints import Checkpoint, fetch, has_chat_template, on_disk, read_config
 from recirc_core.paths import bundled, home
 from recirc_core.serving.config import server_config
@@ -26,9 +27,10 @@ class ModelInfo:
         self.read_preset()
 
     def read_preset(self, running: Provenance | None = None) -> None:
-        """Where it has no example or no heatmap, idle time fills these in."""
+        """Where it has no example, tour or heatmap, idle time fills these in."""
         preset = preset_for(self.name, self.layers, running)
         self.settings, self.example, self.heatmap = preset.settings, preset.example, preset.heatmap
+        self.tour = stored_tour(self.name, self.settings[0].setting, running)
         self.lacks_heatmap = preset.heatmap is None
 
 

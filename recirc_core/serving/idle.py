@@ -6,10 +6,12 @@ import time
 from contextlib import closing
 from functools import partial
 
+from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import Context
 from recirc_core.experiments.compare import run_request
 from recirc_core.experiments.examples import opening_request
+from recirc_core.experiments.inside.tour import save_tour, tour
 from recirc_core.experiments.sweep import sweep
 from recirc_core.jobs import Job, Progress, relay
 from recirc_core.serving.catalog import Catalog, ModelInfo
@@ -65,7 +67,7 @@ class IdleWork:
 
 
 def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
-    """What the model's preset lacks: an example, then a heatmap."""
+    """What the model's preset lacks: an example, the tour, then a heatmap."""
 
     def show(progress: Progress) -> Progress:
         info.heatmap = progress.so_far or info.heatmap
@@ -82,6 +84,12 @@ def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
     if info.example is None:
         info.example = yield from run_request(context, opening_request(info.chats, setting))
         save()
+    if info.tour is None:
+        info.tour = yield from tour(context, as_intervention(setting))
+        try:
+            save_tour(info.tour)
+        except InputError as error:
+            _log.warning("%s", error)
     if info.lacks_heatmap:
         job = sweep(context, strength=setting.strength, max_tokens=QUICK_MAP_TOKENS, spread=True)
         info.heatmap, info.lacks_heatmap = (yield from relay(job, show)), False

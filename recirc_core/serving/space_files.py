@@ -6,7 +6,7 @@ from pathlib import Path
 
 from recirc_core.paths import bundled, home
 from recirc_core.storage import TrainedMixer, save_mixer
-from recirc_core.storage.presets import PREPARED, SAVED, file_name
+from recirc_core.storage.presets import PREPARED, SAVED, TOURS, file_name
 
 _ABOUT = "\n# Recirculation Explorer\n\nTry recirculation (arXiv:2608.17981) on a frozen transformer.\n"
 
@@ -21,7 +21,7 @@ def gather(folder: Path, models: Sequence[str], mixers: Sequence[TrainedMixer]) 
     front_matter = bundled("README.md").read_text(encoding="utf-8").split("---\n")[1]
     (folder / "README.md").write_text(f"---\n{front_matter}---\n{_ABOUT}", encoding="utf-8")
     # Apart from the shipped presets, so that a later deployment from another machine can't put those in their place.
-    for kind in (SAVED, PREPARED):
+    for kind in (SAVED, PREPARED, f"{PREPARED}/{TOURS}"):
         (folder / "presets" / kind).mkdir(exist_ok=True)
         for model in models:
             if (path := home() / kind / file_name(model)).exists():

@@ -12,7 +12,7 @@ from recirc_core.settings import PAPER_ALPHA, Recirculation
 from recirc_core.storage.files import read_record, write_atomically
 from recirc_core.storage.schemas import NamedSetting, Preset, Provenance
 
-SAVED, PREPARED = "presets", "prepared"
+SAVED, PREPARED, TOURS = "presets", "prepared", "tours"
 _log = logging.getLogger(__name__)
 
 
@@ -50,13 +50,16 @@ def _read(path: Path, model: str, running: Provenance | None) -> Preset | None:
         return None
     if not (measured := preset.heatmap or (preset.example.score if preset.example else None)):
         return preset
-    made = measured.provenance
-    # What idle time made can be made again, so it must be what the model would give now.
+    return preset if is_current(model, measured.provenance, path, running, path.parent.name == PREPARED) else None
+
+
+def is_current(model: str, made: Provenance, path: Path, running: Provenance | None, prepared: bool) -> bool:
+    # What idle time prepared can be made again, so it must be what the model would give now.
     changed = running and (made.revision, made.dtype) != (running.revision, running.dtype)
-    if path.parent.name == PREPARED and (changed or made.engine != ENGINE_VERSION):
-        return None
+    if prepared and (changed or made.engine != ENGINE_VERSION):
+        return False
     # A folder's weights can be replaced under the same name, and what was measured on the old ones is then void.
-    return None if Path(model).is_dir() and not fetch(model).is_still(made.revision, path.stat().st_mtime) else preset
+    return not Path(model).is_dir() or fetch(model).is_still(made.revision, path.stat().st_mtime)
 
 
 def _untuned(layers: int) -> NamedSetting:

@@ -16,6 +16,7 @@ from recirc_core.ui.components.widgets import html
 from recirc_core.ui.server.api import add_endpoints
 from recirc_core.ui.server.calls import Calls
 from recirc_core.ui.tabs.compare import compare_tab
+from recirc_core.ui.tabs.inside import inside_tab
 from recirc_core.ui.tabs.judge import judge_tab
 from recirc_core.ui.tabs.lab import lab_tab
 
@@ -38,6 +39,7 @@ class Page:
                 setting_bar(form, service.catalog)
                 tabs: dict[str, Callable[[Form], None]] = {
                     "Compare": partial(compare_tab, prompt=prompt),
+                    "Look inside": inside_tab,
                     "Judge": judge_tab,
                     "Lab": lab_tab,
                 }

@@ -14,6 +14,10 @@ APP = Path(__file__).parents[2] / "app.py"
 TABS = {
     "compare": ["Compare"],
     "map": ["Compare"],
+    "tour": ["Look inside", "Tour"],
+    "meter": ["Look inside", "Sense meter"],
+    "lens": ["Look inside", "Lens"],
+    "ripple": ["Look inside", "Ripple"],
     "list": ["Judge"],
     "score": ["Lab", "Your own text"],
     "curve": ["Lab", "Find a setting"],
@@ -180,9 +184,9 @@ def history(page):
     return page.locator("#entries li")
 
 
-def link_of(page):
-    result(page, "compare").get_by_text("Get a link").click()
-    field = page.get_by_label("Link to this comparison")
+def link_of(page, kind="compare"):
+    result(page, kind).get_by_text("Get a link").click()
+    field = result(page, kind).get_by_label("Link to this result")
     expect(field).not_to_have_value("")
     return field.input_value()
 

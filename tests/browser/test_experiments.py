@@ -11,11 +11,10 @@ from recirc_core import Recirculation
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.experiments.registry import all_experiments
 from recirc_core.serving.space_files import gather
-from tests.browser.helpers import APP, box, chart_in, download, open_panel, read_chart, result, run, running_app
+from tests.browser.helpers import APP, chart_in, download, open_panel, read_chart, result, run, running_app
 
 EXAMPLE = APP.parent / "docs" / "examples" / "winners.py"
 
-ONE_TOKEN = "Recirculate one token"
 SIGNS = {
     "Instruction game": "200 items of the instruction game",
     "Contextualization": "36 items of contextualization",
@@ -36,9 +35,8 @@ def run_entry(page, title):
 
 
 def test_each_experiment_is_one_click(visit, tiny_app):
-    assert {*SIGNS, ONE_TOKEN} == {entry.title for each in all_experiments() for entry in each.pages}
+    assert SIGNS.keys() == {entry.title for each in all_experiments() for entry in each.pages}
     page = visit(tiny_app)
-    box(page, "alpha").fill("0.9")  # so that some answers flip
     open_panel(page, "experiment")
     for title, sign in SIGNS.items():
         shown = run_entry(page, title)
@@ -46,15 +44,8 @@ def test_each_experiment_is_one_click(visit, tiny_app):
             expect(shown).to_contain_text(words, use_inner_text=True)
         if title == "Word problems":
             assert not re.search(r"exact_match|\(0%\)", shown.inner_text())
-        if title == "Multiple choice":
-            shown.locator(".flip summary").first.click()
-            expect(shown.locator(".flip .written").first).to_be_visible()
     expect(chart_in(page, "experiment", 1)).to_contain_text("Looping")
     assert len({read_chart(chart_in(page, "experiment", at), "plot.layout.coloraxis.cmax") for at in (0, 1)}) == 1
-
-    run_entry(page, ONE_TOKEN).locator("[data-index='7']").click()
-    expect(result(page, "experiment")).to_contain_text(re.compile("Recirculating only.*The paper's result", re.S))
-    expect(page.locator("#experiment-panel .picked")).to_have_attribute("data-index", "7")
 
 
 def test_an_experiment_in_one_file_has_a_command_a_page_entry_and_exports(visit, checkpoint, model, tmp_path):

@@ -36,7 +36,7 @@ def test_it_opens_on_a_stored_example_and_the_first_screen_holds_the_main_job(vi
         ".recirculated .written",
     ):
         expect(page.locator(name)).to_be_in_viewport(ratio=1)
-    expect(page.get_by_role("tab").filter(visible=True)).to_have_text(["Compare", "Judge", "Lab"])
+    expect(page.get_by_role("tab").filter(visible=True)).to_have_text(["Compare", "Look inside", "Judge", "Lab"])
     assert measured_cells(page) == 30 * 29 / 2
 
 
@@ -91,12 +91,12 @@ def test_on_a_phone(visit, real_app, scheme):
     page.touchscreen.tap(*point(chart_in(page, "map"), 4, 20))
     expect_pair(page, 20, 4)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    for name in ("#model-slot", ".answer-card.plain", ".tokens"):
+    for name in ("#model-slot", ".answer-card.plain", "#compare-panel .tokens"):
         assert page.locator(name).bounding_box()["width"] > 300
     text = page.locator("h1").evaluate("title => getComputedStyle(title).color")
     expect(page.locator("#map-panel .gtitle")).to_have_css("fill", text)
 
-    page.locator(".tokens").evaluate("text => text.scrollIntoView({ block: 'end' })")
+    page.locator("#compare-panel .tokens").evaluate("text => text.scrollIntoView({ block: 'end' })")
     page.locator(".tokens .own").first.tap()
     expect(page.locator(".rivals table").first).to_be_in_viewport(ratio=1)
     for name in ("model", "preset"):

@@ -93,6 +93,9 @@ def test_every_kind_of_result_and_six_hundred_runs_go_in_and_come_out(visit, tin
     page, sample = visit(tiny_app), json.loads((SAMPLES / "history-v1.json").read_bytes())
     run_of_sample = next(entry for entry in sample["entries"] if entry["kind"] == "compare")
     sample["entries"] += [run_of_sample | {"id": f"copy-{number}", "pinned": not number} for number in range(600)]
+    task = next(entry for entry in sample["entries"] if entry["label"]["title"] == "Multiple choice")
+    flip = {"prompt": "Why?", "right_answer": "Because", "plain": "No", "recirculated": "Because", "gained": True}
+    task["result"]["result"]["flipped"] = [flip]
     (tmp_path / "many.json").write_text(json.dumps(sample, indent=1), "utf-8-sig")
     history(page)
     upload(page, "import", tmp_path / "many.json")
@@ -108,6 +111,11 @@ def test_every_kind_of_result_and_six_hundred_runs_go_in_and_come_out(visit, tin
     press(history(page), "Open")
     expect(page.locator("#beside .verdict")).to_contain_text("held-out text")
     expect(result(page, "search")).to_have_count(0)
+    press(page, "Back to the list")
+    page.get_by_label("Find a result").fill("multiple choice")
+    press(history(page), "Open")
+    page.locator(".flip summary").click()
+    expect(page.get_by_text("Right answer: Because")).to_be_visible()
 
 
 def test_two_tabs_each_come_back_to_their_own_choices(visit, tiny_app, models):

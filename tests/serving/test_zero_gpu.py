@@ -21,6 +21,9 @@ from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import Paused
 from recirc_core.experiments import Context
+from recirc_core.experiments.inside.lens import lens
+from recirc_core.experiments.inside.meter import sense_meter
+from recirc_core.experiments.inside.ripple import ripple
 from recirc_core.experiments.registry import REGISTRY, all_experiments
 from recirc_core.experiments.sweep import sweep
 from recirc_core.experiments.train import TrainJob
@@ -92,11 +95,13 @@ def test_the_offered_models_load_at_the_start_and_nothing_runs(running, platform
 
 def small_job(kind, mixer):
     """Every experiment as the page starts it, but smaller."""
+    if kind in VIEWS:
+        return partial(VIEWS[kind], text="At the bank he sat down.", intervention=as_intervention(mixer))
     declared, options = {entry.title: (each, entry.options) for each in all_experiments() for entry in each.pages}.get(
         kind
     ) or (REGISTRY[kind], {})
     setting = SETTING if options.get("sweep") else mixer
-    by_name = {"position": 3 if "one" in options else None, "prompt": "Hello"}
+    by_name = {"prompt": "Hello"}
     text = HELD_OUT if options else TUNING
     by_type = {
         Intervention: as_intervention(setting),
@@ -114,7 +119,8 @@ def small_job(kind, mixer):
     )
 
 
-KINDS = ["score", "sweep", "tune", *(entry.title for each in all_experiments() for entry in each.pages)]
+VIEWS = {"meter": sense_meter, "lens": lens, "ripple": ripple}
+KINDS = ["score", "sweep", "tune", *VIEWS, *(entry.title for each in all_experiments() for entry in each.pages)]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -14,24 +14,18 @@ from recirc_core.jobs import Job, Meter, stage
 from recirc_core.records import count_of
 from recirc_core.settings import whole_number
 
-_ONE = "Run it, then click a token to recirculate only that one, and see which later tokens gain or lose."
 _MANY = "Single tokens by distance and by position, and each part of speech, on 384 tokens of English."
-_PAGES = [
-    PageEntry("Recirculate one token", _ONE, "recirc tokens FILE --position N", {"max_tokens": 160, "one": True}),
-    PageEntry("Which tokens matter", _MANY, "recirc tokens FILE...", {"max_tokens": 384, "samples": 36}),
-]
+_PAGES = [PageEntry("Which tokens matter", _MANY, "recirc tokens FILE...", {"max_tokens": 384, "samples": 36})]
 
 
 class Influence(Measured):
     """Of one recirculated token on the others."""
 
-    position: int | None
+    position: int
     pieces: list[str]
     deltas: list[float]  # each token's change in loss, in nats
 
     def summary(self) -> Summary:
-        if self.position is None:
-            return Summary("Click a token to recirculate only that one.", panel=("experiment.influence", self))
         later = list(enumerate(self.deltas))[self.position + 2 :]
         table = pd.DataFrame(
             {"Position": at, "Token": repr(self.pieces[at]), "Change (nats)": f"{delta:+.4f}"}
@@ -44,7 +38,6 @@ class Influence(Measured):
             self.conditions,
             PAPER["experiments"]["one_token"],
             self.warnings(len(self.pieces)),
-            panel=("experiment.influence", self),
         )
 
 
@@ -99,18 +92,15 @@ def tokens(
     max_tokens: MaxTokens = 4096,
     window: WindowSize = DEFAULT_WINDOW,
     bos: Bos = True,
-    one: Annotated[bool, None] = False,  # With no position it only lists the tokens, to pick one from.
 ) -> Job[Influence | TokenAverages]:
     """Which tokens matter: averages by lag, by position and by part of speech, or the effect of one."""
-    one = one or position is not None
-    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread=not one)
+    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread=position is None)
     label: dict[str, Any] = {"provenance": context.provenance(), "setting": intervention.setting, "bos": bos}
-    if one:
+    if position is not None:
         ids, deltas = windows[0].ids, [0.0] * len(windows[0].ids)
-        if position is not None:
-            whole_number("token's position", position, 0, len(ids) - 2)
-            later = later_deltas(context, ids, intervention, position, len(ids), {})
-            deltas[position + 2 :] = (yield from Meter("Recirculating one token", 1).count(later)).tolist()
+        whole_number("token's position", position, 0, len(ids) - 2)
+        later = later_deltas(context, ids, intervention, position, len(ids), {})
+        deltas[position + 2 :] = (yield from Meter("Recirculating one token", 1).count(later)).tolist()
         return Influence(**label, position=position, pieces=context.model.tokenizer.pieces(ids), deltas=deltas)
     singles = single_token_effects(context, windows, intervention, whole_number("number of samples", samples, 1))
     by_lag, by_position = yield from stage(singles, "Recirculating single tokens", 0, 0.4)

@@ -13,9 +13,8 @@ from recirc_core.settings import Recirculation, Strength, check_layers, parse_be
 from recirc_core.storage import MixerCard, Request, TrainedMixer
 from recirc_core.storage.mixers import largest_mixer_bytes, unzip_mixer
 from recirc_core.ui.server.uploads import uploaded
+from recirc_core.ui.values import ADAPTIVE, Values
 
-FIXED, ADAPTIVE = "Fixed", "Adaptive"
-Values = dict[str, Any]  # by the name of the control
 _REQUEST_OPTIONS = [name for name in Request.model_fields if name not in ("prompt", "setting")]
 
 
@@ -95,16 +94,6 @@ class Choices:
     def _whole(self, name: str) -> int:
         called = name if name == "ramp" else f"{name} layer"
         return whole_number(called, self._number(name, called), 0)
-
-
-def values_of_setting(setting: Recirculation | MixerCard) -> Values:
-    if isinstance(setting, MixerCard):
-        return {"method": ADAPTIVE, "mixer": setting.digest}
-    return {"method": FIXED} | vars(setting) | {"beta": str(setting.beta).removesuffix(".0")}
-
-
-def values_of_request(model: str, request: Request) -> Values:
-    return {"model": model} | values_of_setting(request.setting) | request.model_dump(exclude={"setting", "time_exact"})
 
 
 @lru_cache(2)

@@ -32,7 +32,7 @@ def takes_text(declared: Experiment) -> bool:
     return takes(declared, Dataset, Sequence[Dataset])
 
 
-def run_experiment(choices: Choices, asked: JobRequest) -> Plan:
+def run_experiment(choices: Choices, _: JobRequest) -> Plan:
     (declared, entry), info = page_entries()[choices["experiment"]], choices.info()
     dataset = Dataset("bundled items (model-written)", [])
     if takes_text(declared):
@@ -43,9 +43,10 @@ def run_experiment(choices: Choices, asked: JobRequest) -> Plan:
         by_type[Intervention], setting = as_intervention(chosen := choices.setting()), str(chosen)
     if takes(declared, Strength) or entry.options.get("sweep"):
         by_type[Strength], setting = choices.strength(), f"strength {choices.strength()}"
-    by_name = choices.reading() | {"position": asked.controls.get("position")}
     declared.import_modules()  # on this thread, so that nobody else's job waits for it
-    spec = partial(declared.function, **page_options(declared, info.layers, by_type, by_name) | dict(entry.options))
+    spec = partial(
+        declared.function, **page_options(declared, info.layers, by_type, choices.reading()) | dict(entry.options)
+    )
 
     def job() -> Job[ExperimentResult]:
         result = yield from relay(choices.service.run(info.name, spec), lambda each: replace(each, so_far=None))

@@ -15,7 +15,7 @@ from recirc_core.records import Record
 from recirc_core.serving.job_table import BackgroundJob, JobTable
 from recirc_core.serving.service import Service
 from recirc_core.storage.history import Entry, Label, Training
-from recirc_core.ui.actions import comparing, experiments, measuring, training
+from recirc_core.ui.actions import comparing, experiments, inside, measuring, training
 from recirc_core.ui.actions.choices import Choices
 from recirc_core.ui.actions.plan import JobRequest, Plan
 from recirc_core.ui.actions.texts import OWN, PROMPTS
@@ -47,6 +47,10 @@ ACTIONS = {
     "curve": Action("Strength curve", measuring.draw_curve, BULKY[:2]),
     "search": Action("Search", measuring.search, BULKY[:2]),
     "experiment": Action("Experiment", experiments.run_experiment, BULKY[:2]),
+    "meter": Action("Sense meter", inside.show_meter),
+    "lens": Action("Lens", inside.show_lens),
+    "ripple": Action("Ripple", inside.show_ripple),
+    "tour": Action("Tour", inside.measure_tour),
     "train": Action("Training", training.train, BULKY[:2]),
 }
 

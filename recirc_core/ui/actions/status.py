@@ -14,9 +14,10 @@ from recirc_core.serving.catalog import fits_model
 from recirc_core.serving.service import Service
 from recirc_core.storage import MixerCard
 from recirc_core.ui.actions import training
-from recirc_core.ui.actions.choices import Choices, Values, values_of_setting
+from recirc_core.ui.actions.choices import Choices
 from recirc_core.ui.actions.experiments import page_entries, takes_text
 from recirc_core.ui.results.views import problem, render
+from recirc_core.ui.values import Values, values_of_setting
 
 OWN_SETTING = "Your own setting"
 Cost = tuple[str, Callable[[Throughput], float]]  # a button's label, and the seconds that its job would take

@@ -10,7 +10,7 @@ _IN_BROWSER: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "pri
 # An owner's models and a visitor's mixers are checked where they are looked up, with a better message.
 _CHECKED_ELSEWHERE = ("model", "mixer")
 # In a sentence, where the label won't do.
-_CALLED = {"bos": "BOS", "own_pasted": "pasted text", "list_pasted": "prompts"}
+_CALLED = {"bos": "BOS", "own_pasted": "pasted text", "list_pasted": "prompts", "inside_text": "text"}
 _CALLED |= dict.fromkeys(["own_files", "list_files"], "files")
 _CALLED |= dict.fromkeys(["map_text", "search_text", "experiment_text", "train_text"], "text")
 _CALLED |= dict.fromkeys(["map_budget", "search_budget", "score_budget"], "length")

@@ -5,9 +5,9 @@ from functools import partial
 import gradio as gr
 
 from recirc_core.serving.catalog import Catalog
-from recirc_core.ui.actions.choices import ADAPTIVE, FIXED, values_of_setting
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.components.widgets import html, menu, slot
+from recirc_core.ui.values import ADAPTIVE, FIXED, values_of_setting
 
 
 def setting_bar(form: Form, catalog: Catalog) -> None:

@@ -3,9 +3,9 @@
 import plotly.graph_objects as go
 
 from recirc_core.storage import Score, Sweep
-from recirc_core.ui.actions.choices import values_of_setting
 from recirc_core.ui.plots import figures
 from recirc_core.ui.plots.figures import BETTER, LINE, MARK, WORSE, blank_figure, change_axis, describe_cell, literal
+from recirc_core.ui.values import values_of_setting
 
 FULL_COLOUR_NATS = 0.5
 

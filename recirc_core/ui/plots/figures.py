@@ -65,6 +65,11 @@ def literal(text: str) -> str:
     return html.escape(text, quote=False).replace("\n", "↵")
 
 
+def visible(piece: str) -> str:
+    """A token by itself, where white space would be a blank."""
+    return piece.translate({32: "␣", 10: "↵", 9: "⇥", 13: "␍", 0xA0: "⍽", 0x3000: "␣"})
+
+
 def sweep_title(heading: str, measured: Sweep | None) -> dict[str, Any]:
     detail = "Nothing measured yet. You can still pick any cell."
     if measured and measured.cells:

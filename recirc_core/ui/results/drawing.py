@@ -1,22 +1,27 @@
 """An entry as HTML, whole: its heading, sentences, charts, tables and downloads."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from recirc_core.errors import InputError
+from recirc_core.experiments import Measured
+from recirc_core.experiments.inside.words import bundled_words, find_word
 from recirc_core.paths import bundled
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.config import server_config
-from recirc_core.storage import MixerCard, Run
+from recirc_core.storage import MixerCard, Request, Run
 from recirc_core.storage.csv_export import run_table, to_csv
 from recirc_core.storage.history import Entry
 from recirc_core.storage.links import to_link
+from recirc_core.storage.schemas import Token
+from recirc_core.ui.results.entries import view_entry
 from recirc_core.ui.results.kinds import KINDS, declared, result_of
 from recirc_core.ui.results.views import problem, render
+from recirc_core.ui.values import VIEWS, linked_view
 
 PLOTLY = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
 REPORT, TABLE = "Report (HTML)", "Table of comparisons (CSV)"
@@ -33,7 +38,10 @@ def draw(catalog: Catalog, entry: Entry) -> str:
         with suppress(InputError):
             extra["settings"] = catalog.info(entry.label.model).settings
     elif isinstance(result, Run):
-        extra["link"] = _link(catalog, result)
+        extra["link"] = _link(catalog, entry.label.model, result.request)
+    elif entry.kind in VIEWS:
+        request = Request.model_construct(prompt=str(entry.controls.get("inside_text", "")), setting=result.setting)
+        extra["link"] = _link(catalog, entry.label.model, request, linked_view(entry.kind, entry.controls))
     kept = result is not None and (entry.finished or kind.keeps_partial)
     downloads = [*kind.downloads, REPORT] if kept else []
     return render(f"entry.{entry.kind}", entry, result, downloads, **extra)
@@ -49,6 +57,22 @@ def drawn(catalog: Catalog, entry: Entry) -> dict[str, Any]:
             "entry": entry,
             "html": problem("This result could not be drawn. It is in History, and can be exported."),
         }
+
+
+def token_details(tokens: Sequence[Token], index: int) -> str:
+    """What each side expected in its place, and the ways to look inside at it."""
+    picked, text, at = tokens[index], "", 0
+    for place, token in enumerate(tokens):
+        if token.role == "template":
+            text += "\n" * (picked.role == "answer" and text[-1:] not in ("", "\n"))
+        elif token.role == "own" or picked.role == "answer":
+            at = len(text + token.before) + max(len(token.text) - 1, 0) if place == index else at
+            text += token.before + token.text
+    details = render("score.alternatives", picked)
+    if picked.role == "template":
+        return details
+    found = find_word(text, at, bundled_words())
+    return details + render("inside.from_token", text, at, found and 0 < found[1] - at <= len(found[0].word))
 
 
 def download(catalog: Catalog, entries: Sequence[Entry], what: str) -> tuple[str, str]:
@@ -76,11 +100,14 @@ def report(parts: Sequence[str]) -> str:
     return render("report.document", parts, style, plotly, chart)
 
 
-def _link(catalog: Catalog, run: Run) -> dict[str, str]:
-    model, setting = run.score.provenance.model, run.request.setting
+def report_of_views(results: Mapping[str, Measured], text: str) -> str:
+    return report([render(f"entry.{kind}", view_entry(kind, each, text), each, []) for kind, each in results.items()])
+
+
+def _link(catalog: Catalog, model: str, request: Request, view: Mapping[str, str] | None = None) -> dict[str, str]:
     try:
-        if isinstance(setting, MixerCard):
-            catalog.mixer(model, setting.digest)
+        if isinstance(request.setting, MixerCard):
+            catalog.mixer(model, request.setting.digest)
     except InputError as error:
         return {"problem": str(error)}
-    return {"page": server_config().space_page, "address": to_link(model, run.request)}
+    return {"page": server_config().space_page, "address": to_link(model, request, view)}

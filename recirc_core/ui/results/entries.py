@@ -6,14 +6,15 @@ import zipfile
 from pathlib import Path
 
 from recirc_core.errors import InputError
+from recirc_core.experiments import Measured
 from recirc_core.serving.catalog import ModelInfo
 from recirc_core.settings import Strength
 from recirc_core.storage import MixerCard, Request, Run, Sweep
 from recirc_core.storage.files import as_record, parse_json, read_bytes
 from recirc_core.storage.history import Entry, History, Label, Training
 from recirc_core.storage.mixers import unzip_mixer
-from recirc_core.ui.actions.choices import values_of_request
 from recirc_core.ui.results.kinds import result_of
+from recirc_core.ui.values import VIEWS, values_of_request, values_of_setting
 
 
 def quoted(text: str, characters: int) -> str:
@@ -36,6 +37,18 @@ def run_label(model: str, request: Request) -> Label:
 def mixer_label(mixer: MixerCard) -> Label:
     setting = f"{mixer.source}→{mixer.destination}, {mixer.steps} steps"
     return Label(title=f"Mixer {mixer.short_digest}", model=mixer.base.model, setting=setting, text=mixer.data.name)
+
+
+def view_label(kind: str, model: str, setting: object, text: str = "") -> Label:
+    about = quoted(text, 200) if text else "its own examples (model-written)"
+    return Label(title=VIEWS[kind], model=model, setting=str(setting), text=about)
+
+
+def view_entry(kind: str, result: Measured, text: str = "") -> Entry:
+    model, stored = result.provenance.model, result.model_dump_json()
+    controls = {"model": model} | values_of_setting(result.setting)
+    label = view_label(kind, model, result.setting, text)
+    return Entry(id=_id(stored), kind=kind, label=label, controls=controls, result=stored)
 
 
 def run_entry(run: Run) -> Entry:
@@ -65,7 +78,8 @@ def map_entry(model: str, layers: int, measured: Sweep | None, finished: bool = 
 def stored_entries(info: ModelInfo) -> dict[str, Entry]:
     """What the page opens on, by kind. Being no choice of the visitor's, the map is never out of step with one."""
     entries = {"map": map_entry(info.name, info.layers, info.heatmap, finished=not info.lacks_heatmap)}
-    return entries | ({"compare": run_entry(info.example)} if info.example else {})
+    entries |= {"compare": run_entry(info.example)} if info.example else {}
+    return entries | ({"tour": view_entry("tour", info.tour)} if info.tour else {})
 
 
 def part_of(entry: Entry, index: int) -> Entry:

@@ -8,6 +8,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from recirc_core.errors import InputError
+from recirc_core.experiments.inside.lens import Lens
+from recirc_core.experiments.inside.meter import SenseReading
+from recirc_core.experiments.inside.ripple import Ripple
+from recirc_core.experiments.inside.tour import Tour
 from recirc_core.experiments.registry import Experiment, all_experiments
 from recirc_core.experiments.tune import Tuning
 from recirc_core.storage import Run, Score, Sweep
@@ -32,6 +36,10 @@ def declared(result: ExperimentResult) -> tuple[Experiment, Any]:
         if each.name == result.experiment:
             return each, each.parse(result.result)
     raise InputError(f"This server has no experiment called {result.experiment[:40]!r}.")
+
+
+def _as_json(name: str) -> dict[str, Export]:
+    return {"Result (JSON)": lambda result: (f"{name}.json", result.model_dump_json())}
 
 
 def _experiment_json(stored: ExperimentResult) -> tuple[str, str]:
@@ -65,8 +73,12 @@ KINDS = {
     ),
     "score": Kind(Score, downloads={"Tokens (CSV)": lambda score: ("tokens.csv", to_csv(token_table(score)))}),
     "curve": Kind(Sweep, downloads={"Points (CSV)": lambda sweep: ("curve.csv", to_csv(cell_table(sweep)))}),
-    "search": Kind(Tuning, Sweep, {"Result (JSON)": lambda tuning: ("search.json", tuning.model_dump_json())}),
+    "search": Kind(Tuning, Sweep, _as_json("search")),
     "experiment": Kind(ExperimentResult, downloads={"Result (JSON)": _experiment_json, "Table (CSV)": _experiment_csv}),
+    "meter": Kind(SenseReading, downloads=_as_json("meter")),
+    "lens": Kind(Lens, downloads=_as_json("lens")),
+    "ripple": Kind(Ripple, downloads=_as_json("ripple")),
+    "tour": Kind(Tour),
     "train": Kind(Training, downloads={"Losses (CSV)": lambda each: ("losses.csv", to_csv(curve_table(each.curve)))}),
 }
 

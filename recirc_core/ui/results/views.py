@@ -7,13 +7,16 @@ from dataclasses import dataclass
 import jinja2
 from markupsafe import Markup, escape
 
-from recirc_core.experiments import formatting
+from recirc_core.experiments import PAPER, formatting
+from recirc_core.experiments.inside import wording
+from recirc_core.experiments.inside.words import bundled_words
 from recirc_core.paths import bundled
 from recirc_core.records import count_of
 from recirc_core.storage import Score
-from recirc_core.ui.actions.choices import values_of_setting
-from recirc_core.ui.plots import curves, heatmap, summaries, training
+from recirc_core.ui.plots import curves, heatmap, inside, summaries, training
 from recirc_core.ui.plots.curves import FULL_COLOUR_NATS
+from recirc_core.ui.plots.figures import visible
+from recirc_core.ui.values import values_of_setting
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,6 @@ def explained(sentence: str) -> Markup:
     return Markup(_TERM.sub(term, str(escape(sentence))))
 
 
-def visible(piece: str) -> str:
-    """A token by itself, where white space would be a blank."""
-    return piece.translate({32: "␣", 10: "↵", 9: "⇥", 13: "␍", 0xA0: "⍽", 0x3000: "␣"})
-
-
 _GLOSSARY = tomllib.loads((bundled("assets") / "glossary.toml").read_text(encoding="utf-8"))
 _TERM = re.compile(rf"\b({'|'.join(_GLOSSARY)})s?\b", re.IGNORECASE | re.ASCII)
 _ENVIRONMENT = jinja2.Environment(
@@ -83,4 +81,5 @@ _ENVIRONMENT = jinja2.Environment(
 _ENVIRONMENT.globals.update(formatting=formatting, count_of=count_of, spans=spans, full_colour=FULL_COLOUR_NATS)
 _ENVIRONMENT.globals.update(curves=curves, heatmap=heatmap, summaries=summaries, training=training)
 _ENVIRONMENT.globals.update(values_of_setting=values_of_setting, macro=lambda *call: Markup(render(*call)))
+_ENVIRONMENT.globals.update(inside=inside, says=wording, words=bundled_words(), paper=PAPER)
 _ENVIRONMENT.filters.update(explained=explained, visible=visible, has_bytes=re.compile(r"\\x[0-9a-f]{2}|\ufffd").search)

@@ -2,19 +2,20 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, NonNegativeInt
 
 from recirc_core.errors import InputError
 from recirc_core.experiments.examples import examples
+from recirc_core.experiments.inside.lens import LensCell
 from recirc_core.serving.catalog import fits_model
 from recirc_core.serving.service import Service
 from recirc_core.settings import check_layers
 from recirc_core.storage import MixerCard
 from recirc_core.storage.history import Entry
-from recirc_core.storage.links import from_link
+from recirc_core.storage.links import fields_of, from_link
 from recirc_core.storage.mixers import MAX_MIXER_BYTES
 from recirc_core.storage.schemas import Token
-from recirc_core.ui.actions.choices import Choices, values_of_request, values_of_setting
+from recirc_core.ui.actions.choices import Choices
 from recirc_core.ui.actions.plan import Visitor
 from recirc_core.ui.actions.runner import ACTIONS, BULKY, Runner
 from recirc_core.ui.actions.status import Status
@@ -23,6 +24,7 @@ from recirc_core.ui.components.form import Form
 from recirc_core.ui.results import drawing, entries, views
 from recirc_core.ui.results.kinds import KINDS
 from recirc_core.ui.server.uploads import is_upload, uploaded
+from recirc_core.ui.values import values_of_request, values_of_setting, values_of_view
 
 Controls = dict[str, JsonValue]
 
@@ -48,14 +50,17 @@ class Calls:
             "models": self._catalog.names,
         } | self._form.describe()
 
-    def link(self, address: str) -> Controls | None:
+    def link(self, address: str) -> tuple[str, Controls]:
+        """The kind of job that it is for, and its controls."""
         try:
             if (link := from_link(address, self._catalog.mixer)) is None:
-                return None
+                raise InputError("It has no version.")
             check_layers(link[1].setting.source, self._catalog.info(link[0]).layers)
+            if "view" in (fields := fields_of(address)):
+                return fields["view"], values_of_view(*link, fields)
         except InputError as error:
             raise InputError(f"The link was not opened. {error}") from error
-        return values_of_request(*link) | {"time_exact": link[1].time_exact}
+        return "compare", values_of_request(*link) | {"time_exact": link[1].time_exact}
 
     def model(self, name: str, opening: bool) -> dict[str, Any]:
         """What a visitor who chooses it begins with. One who only opens the page unloads nobody else's for it."""
@@ -103,8 +108,12 @@ class Calls:
     def draw(self, entry: Entry) -> str:
         return drawing.draw(self._catalog, entry)
 
-    def token(self, token: Token) -> str:
-        return views.render("score.alternatives", token)
+    def token(self, tokens: list[Token], index: NonNegativeInt) -> str:
+        """One of these tokens, which are the ones around it."""
+        return drawing.token_details(tokens, index)
+
+    def cell(self, cell: LensCell, layer: int, piece: str) -> str:
+        return views.render("inside.cell", cell, layer, piece)
 
     def part(self, entry: Entry, index: int) -> Entry:
         return entries.part_of(entry, index)

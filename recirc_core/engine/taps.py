@@ -1,0 +1,67 @@
+"""Reading the states inside a prefill. A tap is on a copy of the stack, so it costs nothing where it is not used."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from recirc_core.engine.attention import KVCache
+from recirc_core.engine.intervention import Intervention
+from recirc_core.engine.prefill import prefill
+from recirc_core.engine.stack import Rows, Stack
+from recirc_core.jobs import Steps
+
+
+class States(NamedTuple):
+    """Each block's output, as [..., layer, token, width]. The second pass begins with the mix, at the destination."""
+
+    first: Tensor
+    second: Tensor  # equal to the first below the destination
+
+
+class Tap:
+    """Keeps the states of the positions from `start` on, in float32."""
+
+    def __init__(self, depth: int, start: int, end: int) -> None:
+        self.start, self.seen = start, torch.zeros((depth, end - start), dtype=torch.bool)
+        self.states: States | None = None
+
+    def record(self, layer: int, output: Tensor, positions: Tensor, slots: Tensor) -> None:
+        """In the exact band a position's first visit is its first pass. Above the band, that is its probe."""
+        if self.states is None:
+            self.states = States(*torch.empty((2, len(output), *self.seen.shape, output.shape[-1])))
+        wanted = positions >= self.start
+        rows, places = output[:, wanted].float().cpu(), (positions[wanted] - self.start).cpu()
+        probes = (slots != positions)[wanted].cpu()
+        unseen = ~probes & ~self.seen[layer, places]
+        for target, chosen in ((self.states.second, ~probes), (self.states.first, unseen), (self.states.first, probes)):
+            target[:, layer, places[chosen]] = rows[:, chosen]
+        self.seen[layer, places] = True
+
+
+@dataclass(frozen=True, eq=False)
+class _TappedStack(Stack):
+    tap: Tap = field(kw_only=True)
+
+    def block(self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:
+        output = super().block(index, hidden, rows, cache)
+        self.tap.record(index, output, rows.positions[0], rows.views[self.kinds[index]].slots)
+        return output
+
+
+@torch.no_grad()
+def read_states(stack: Stack, ids: Tensor, intervention: Intervention | None, wanted: int) -> Steps[States]:
+    """Of the last `wanted` tokens of ids [batch, tokens], by the exact band. They are on the CPU."""
+    end = ids.shape[1]
+    tap = Tap(stack.depth, end - wanted, end)
+    yield from prefill(_TappedStack(**vars(stack), tap=tap), ids, intervention, None, wanted, None)
+    assert tap.states
+    if intervention:
+        z_d, z_s = (
+            tap.states.first[:, at].to(stack.device, stack.dtype)
+            for at in (intervention.destination, intervention.source)
+        )
+        mixed = intervention.mixer(z_d, z_s, torch.arange(end - wanted, end, device=stack.device))
+        tap.states.second[:, intervention.destination] = mixed.cpu()
+    return tap.states

@@ -1,0 +1,113 @@
+"""The sense meter: which of a word's two meanings the model holds at each layer, on each pass."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recirc_core.engine import Intervention, read_states
+from recirc_core.errors import InputError
+from recirc_core.experiments import Context, Measured
+from recirc_core.experiments.inside.passage import Passage, checked_text
+from recirc_core.experiments.inside.words import Word, bundled_words, ends_of, find_word
+from recirc_core.jobs import Job, Progress, Steps, relay
+from recirc_core.models import Model
+from recirc_core.records import Record
+from recirc_core.stats.senses import Floats, SenseAxes, SenseCheck
+
+NEUTRAL_WORD = "thing"
+_SENTENCES_AT_ONCE = 12
+
+
+class Curves(Record):
+    """A reading for each layer."""
+
+    first: list[float]
+    second: list[float]
+    control_first: list[float]
+    control: list[float]  # the second pass, with no feedback
+    neutral: list[float]  # the first pass, with the neutral word in the word's place
+
+
+class Moves(Record):
+    """For each left-out sentence, how far the second pass moves it toward its own meaning, in the loop's layers."""
+
+    recirculated: list[float]
+    control: list[float]
+
+
+class SenseReading(Measured):
+    word: Word
+    text: str  # up to the word
+    expected: int | None  # the sign of its meaning, for a bundled example
+    check: SenseCheck
+    # A meter that fails its check has none of these.
+    topic_share: float | None = None  # of the gap between the meanings, that the neutral word shows too
+    curves: Curves | None = None
+    moves: Moves | None = None
+
+
+def sense_meter(
+    context: Context, text: str, intervention: Intervention, near: int | None = None, own: Word | None = None
+) -> Job[SenseReading]:
+    """Of the word nearest to a character. A visitor's `own` word goes before the bundled ones."""
+    words = [own] if own and ends_of(own.word, text) else bundled_words()
+    if (found := find_word(text := checked_text(text), near, words)) is None:
+        known = ", ".join(word.word for word in [*[own] * bool(own), *words] if word)
+        raise InputError(f"The text has none of the words that have a meter: {known}. Use one, or add your own.")
+    word, end = found
+    Passage(context.model, text[:end])
+    signs, progress = np.array(word.signs), Progress("Building the meter")
+
+    def states(texts: Sequence[str], side: Intervention | None) -> Job[Floats]:
+        """[pass, text, layer, width]"""
+        ids, parts = [context.model.tokenizer.plain_prompt(each).ids for each in texts], []
+        for start in range(0, len(ids), _SENTENCES_AT_ONCE):
+            some = ids[start : start + _SENTENCES_AT_ONCE]
+            compute = partial(last_states, context.model, some, side)
+            cached = context.cached(context.key(side, "exact", "last states", some), compute)
+            parts.append((yield from relay(cached, lambda _: progress)).numpy())
+        return np.concatenate(parts, axis=1)
+
+    def neutral(sentence: str) -> str:
+        return sentence[: -len(word.word)] + NEUTRAL_WORD
+
+    axes = SenseAxes(built := (yield from states(word.sentences, None))[0], signs)
+    expected = next(
+        (sign for sign, sense in zip((1, -1), word.senses, strict=True) if sense.example.startswith(text[:end])), None
+    )
+    label = {"provenance": context.provenance(), "setting": intervention.setting}
+    result = SenseReading(**label, word=word, text=text[:end], expected=expected, check=axes.check())
+    if not result.check.passed:
+        return result
+    of_topic = (yield from states([*map(neutral, word.sentences)], None))[0]
+    share = axes.read_left_out(of_topic).mean() / axes.read_left_out(built).mean()
+
+    progress, sides = Progress("Reading the word"), (intervention, intervention.without_feedback())
+    (first, second), (first_neutral, _) = (
+        yield from states([result.text, neutral(result.text)], intervention)
+    ).swapaxes(0, 1)
+    control_first, control = (yield from states([result.text], sides[1]))[:, 0]
+    readings = axes.read(np.stack([first, second, control_first, control, first_neutral])).round(4).tolist()
+    curves = Curves(**dict(zip(Curves.model_fields, readings, strict=True)))
+    result = result.model_copy(update={"topic_share": float(share), "curves": curves})
+    yield (progress := Progress("Trying the second pass on the meter's other sentences", None, result))
+
+    moves, loop = [], slice(intervention.destination, intervention.source + 1)
+    for side in sides:
+        before, after = map(axes.read_left_out, (yield from states(word.sentences, side)))
+        moves.append((after - before)[:, loop].mean(1).round(4).tolist())
+    return result.model_copy(update={"moves": Moves(recirculated=moves[0], control=moves[1])})
+
+
+def last_states(model: Model, texts: Sequence[Sequence[int]], intervention: Intervention | None) -> Steps[Tensor]:
+    """[pass, text, layer, width] of each text's last token. Padding after a text can't reach it."""
+    longest, shortest = max(map(len, texts)), min(map(len, texts))
+    ids = torch.cat([model.tensor([*text, *[0] * (longest - len(text))]) for text in texts])
+    passes = yield from read_states(
+        model.stack, ids, intervention and model.prepare(intervention), longest - shortest + 1
+    )
+    places = [len(text) - shortest for text in texts]
+    return torch.stack([each[range(len(texts)), :, places] for each in passes[: 1 + bool(intervention)]])

@@ -1,0 +1,51 @@
+"""The views of Look inside."""
+
+from functools import partial
+from typing import Any
+
+from recirc_core.engine import as_intervention
+from recirc_core.experiments.inside.lens import lens
+from recirc_core.experiments.inside.meter import sense_meter
+from recirc_core.experiments.inside.passage import checked_text
+from recirc_core.experiments.inside.ripple import ripple
+from recirc_core.experiments.inside.tour import Tour, tour
+from recirc_core.experiments.inside.words import own_word
+from recirc_core.jobs import Job
+from recirc_core.settings import whole_number
+from recirc_core.ui.actions.choices import Choices
+from recirc_core.ui.actions.plan import JobRequest, Plan
+from recirc_core.ui.results.entries import view_label
+
+
+def show_meter(choices: Choices, _: JobRequest) -> Plan:
+    own = None
+    if (word := choices.text("word")).strip():
+        own = own_word(word, [(choices.text(f"sense_{side}"), choices.text(f"sentences_{side}")) for side in (1, 2)])
+    return _view(choices, "meter", partial(sense_meter, own=own))
+
+
+def show_lens(choices: Choices, _: JobRequest) -> Plan:
+    return _view(choices, "lens", lens)
+
+
+def show_ripple(choices: Choices, _: JobRequest) -> Plan:
+    return _view(choices, "ripple", ripple)
+
+
+def _view(choices: Choices, kind: str, function: Any) -> Plan:
+    model, setting, text = choices.info().name, choices.setting(), checked_text(choices.text("inside_text"))
+    near = None if choices["inside_at"] is None else whole_number("place in the text", choices["inside_at"], 0)
+    spec = partial(function, text=text, intervention=as_intervention(setting), near=near)
+    return Plan(view_label(kind, model, setting, text), choices.service.run(model, spec, "medium"), long=False)
+
+
+def measure_tour(choices: Choices, _: JobRequest) -> Plan:
+    info, setting = choices.info(), choices.setting()
+
+    def job() -> Job[Tour]:
+        measured = yield from choices.service.run(info.name, partial(tour, intervention=as_intervention(setting)))
+        if setting == info.settings[0].setting:  # It holds nothing of this visitor's, so the next one need not wait.
+            info.tour = info.tour or measured
+        return measured
+
+    return Plan(view_label("tour", info.name, setting), job())
