@@ -41,6 +41,10 @@ def screenshots(page: Page) -> None:
         run(page, "compare")
         between("adaptive.png", ".strengths", ".strengths")
         page.get_by_role("radio", name="Fixed").check()
+        for view in ("meter", "lens", "ripple"):
+            open_panel(page, view)
+            run(page, view)
+            between(f"{view}.png", f"#{view}-panel", f"#{view}-panel recirc-chart >> visible=true >> nth=0")
         open_panel(page, "curve")
         run(page, "curve")
         between("curve.png", "#curve-panel", "#curve-panel")

@@ -65,6 +65,8 @@ class Chart extends HTMLElement {
   async drawSoon() {
     if (this.due) return;
     this.due = true;
+    // Its room is taken at once, so that the page doesn't jump when Plotly has loaded.
+    this.plot.style.minHeight = window.Plotly ? "" : `${JSON.parse(this.dataset.figure).layout.height}px`;
     await loadPlotly();
     await new Promise(requestAnimationFrame);
     this.due = false;
@@ -73,7 +75,7 @@ class Chart extends HTMLElement {
     const { color, fontFamily } = getComputedStyle(this);
     const { data, layout } = this.figure(this.offsetWidth, { color, family: fontFamily, size: 12 });
     if (layout.meta?.picks?.y) layout.shapes = outline(this.plot, layout);
-    this.plot.style.visibility = "";
+    Object.assign(this.plot.style, { visibility: "", minHeight: "" });
     await Plotly.react(this.plot, data, layout, { displayModeBar: false, doubleClick: false, doubleClickDelay: 0 });
     this.plot.removeAllListeners?.("plotly_click");
     this.plot.on?.("plotly_click", ({ points: [point] }) => {

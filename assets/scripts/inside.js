@@ -41,6 +41,7 @@ export function wireInside() {
   on("click", "[data-next]", ({ form }) => {
     const next = form.page[[...form.page].findIndex((step) => step.checked) + 1];
     next.checked = true;
-    next.focus();
+    next.focus({ preventScroll: true });
+    form.scrollIntoView({ block: "nearest" });
   });
 }

@@ -102,3 +102,29 @@ def test_on_a_phone(visit, real_app, scheme):
     for name in ("model", "preset"):
         text_end = "box => box.getBoundingClientRect().right - parseFloat(getComputedStyle(box).paddingRight)"
         assert box(page, name).evaluate(text_end) <= page.locator(f"#{name} .icon-wrap").bounding_box()["x"]
+
+
+def test_the_tour_opens_with_no_job_and_leads_to_the_meter(visit, real_app):
+    page, begun = visit(real_app), []
+    page.on("request", lambda request: "queue/join" in request.url and begun.append(request.url))
+    press(page, "New here? Take the tour")
+    step = page.locator(".tour > section").filter(visible=True)
+    expect(step.locator(".scatterlayer .trace")).to_have_count(2)
+    for words in (
+        "as “river”. That is mostly settled by layer 6 of 30",
+        "the source knows",
+        "the right way",
+        "“reeds”",
+    ):
+        expect(step).to_contain_text(words)
+        step.get_by_role("button", name="Next").click()
+    expect(step).to_contain_text("within noise")
+    assert begun == []
+
+    page.get_by_text("3. Inside").click()
+    stored = step.locator(".verdict").inner_text()
+    press(step, "The other story")
+    expect(result(page, "meter").locator(".verdict")).to_contain_text("as “money”")
+    press(page, "Try a “river” sentence")
+    expect(result(page, "meter").locator(".verdict")).to_contain_text(stored)
+    expect(result(page, "meter")).to_contain_text("placed 12 of its 12")

@@ -143,7 +143,14 @@ def test_a_restart_loses_neither_results_nor_mixers_nor_training(visit, models, 
 
 
 @pytest.mark.parametrize(
-    "kinds", [("compare", "map", "list", "score"), ("curve", "search"), ("experiment", "train")], ids=" ".join
+    "kinds",
+    [
+        ("compare", "map", "list", "score"),
+        ("curve", "search", "meter", "lens"),
+        ("experiment", "train", "ripple"),
+        ("tour",),
+    ],
+    ids=" ".join,
 )
 def test_a_switch_of_model_in_the_middle_of_each_kind_of_job(visit, tiny_app, models, gate, kinds):
     page = visit(tiny_app)

@@ -42,11 +42,11 @@ def first_pass(reading: SenseReading) -> str:
     assert reading.curves
     curve, word = reading.curves.first, f"“{reading.word.word}”"
     if (settled := settling(curve)) is None:
-        return f"On its first pass the model leans clearly to neither meaning of this {word}."
+        return f"The model leans clearly to neither meaning of this {word}."
     sign, layer = settled
     wrongly = ", which is wrong" * (reading.expected == -sign)
     when = f"That is mostly settled by layer {layer} of {len(curve)}, from {signed(curve[0])} at layer 0."
-    return f"On its first pass the model reads this {word} as {sense_of(reading, sign)}{wrongly}. " + (
+    return f"The model reads this {word} as {sense_of(reading, sign)}{wrongly}. " + (
         when if layer else "That is there from layer 0 on."
     )
 
@@ -55,7 +55,7 @@ def at_the_loop(reading: SenseReading) -> str:
     assert reading.curves
     source, destination, sign = reading.setting.source, reading.setting.destination, reading.expected or 1
     deep, shallow = (reading.curves.first[layer] for layer in (source, destination))
-    figures = f"On the last step's scale, layer {source} reads {signed(deep)} and layer {destination} {signed(shallow)}"
+    figures = f"In the first story, layer {source} reads {signed(deep)} and layer {destination} reads {signed(shallow)}"
     if sign * (deep - shallow) > CLEAR_READING:
         return f"{figures}, so the source knows something that the destination does not."
     return f"{figures}, so this loop has little of the meaning to carry down."
@@ -66,15 +66,17 @@ def second_pass(reading: SenseReading) -> str:
     curves, setting = reading.curves, reading.setting
     layers = range(setting.destination, setting.source + 1)
 
-    def move(before: Sequence[float], after: Sequence[float]) -> str:
-        if abs(size := statistics.fmean(after[layer] - before[layer] for layer in layers)) < NO_MOVE:
+    def move(before: Sequence[float], after: Sequence[float], over: range = layers) -> str:
+        if abs(size := statistics.fmean(after[layer] - before[layer] for layer in over)) < NO_MOVE:
             return "hardly moves it"
         way = "" if reading.expected is None else f", the {'right' if size * reading.expected > 0 else 'wrong'} way"
         return f"moves it {abs(size):.2f} toward {sense_of(reading, size)}{way}"
 
+    above = range(layers.stop, len(curves.first))
+    higher = f" Higher up it {move(curves.first, curves.second, above)}." if above else ""
     return (
-        f"In layers {layers[0]} to {layers[-1]} the second pass {move(curves.first, curves.second)}. "
-        f"A second pass with no feedback {move(curves.control_first, curves.control)}."
+        f"In layers {layers[0]} to {layers[-1]} the second pass {move(curves.first, curves.second)}.{higher} "
+        f"In the loop's layers, a second pass with no feedback {move(curves.control_first, curves.control)}."
     )
 
 
@@ -112,10 +114,11 @@ def ripple(result: Ripple) -> str:
     if not percents:
         return f"{only} can change nothing here, since a token's second pass first shows two tokens later."
     ranked = sorted(percents, key=lambda at: -percents[at])
-    ends = [at for at, sign in ((ranked[0], 1), (ranked[-1], -1)) if sign * percents[at] >= _VISIBLE_PERCENT]
-    if not ends:
+    gains = [f"{quoted(at)} {likelier(percents[at])}" for at in ranked[:3] if percents[at] >= _VISIBLE_PERCENT]
+    losses = [f"{quoted(at)} {likelier(percents[at])}" for at in ranked[:-4:-1] if percents[at] <= -_VISIBLE_PERCENT]
+    if not gains + losses:
         return f"{only} changed no later token's chance by even {_VISIBLE_PERCENT}%."
     easier, later = sum(percent > 0 for percent in percents.values()), count_of(len(percents), "later token")
     reach = f" Only the next {REACH} are measured." * (max(percents) < len(result.pieces) - 1)
-    largest = ", and ".join(f"{quoted(at)} {likelier(percents[at])}" for at in ends)
-    return f"{only} made {easier} of {later} likelier. At the extremes it made {largest}.{reach}"
+    largest = "; and ".join(", ".join(each) for each in (gains, losses) if each)
+    return f"{only} made {easier} of {later} likelier. The largest changes: {largest}.{reach}"

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
 import plotly.graph_objects as go
 
 from recirc_core.experiments.inside.lens import Lens, LensCell
-from recirc_core.experiments.inside.meter import NEUTRAL_WORD, SenseReading
+from recirc_core.experiments.inside.meter import NEUTRAL_WORD, Curves, SenseReading
 from recirc_core.experiments.inside.ripple import Ripple
 from recirc_core.experiments.inside.wording import likelier
-from recirc_core.ui.plots.figures import BETTER, MARK, WORSE, blank_figure, literal, title, visible
+from recirc_core.ui.plots.figures import BETTER, LINE, MARK, WORSE, blank_figure, literal, title, visible
 
 LensView = Literal["first", "second", "difference"]
 ACCENT, TEAL = "#8b5cf6", "#0d9488"
 # No scale zooms in further than these, so that a small effect looks small.
 FULL_RIPPLE_PERCENT, FULL_MOVED_SHARE, _SMALLEST_READING, _SMALLEST_MOVE = 10, 0.25, 1.2, 0.25
 _LEGEND = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0, "font_size": 12}
+_ABOVE_DIFFERENCES = {"xref": "paper", "yref": "paper", "x": 0, "y": 0.24, "xanchor": "left", "yanchor": "bottom"}
 _CELL_PIXELS, _CELL_LETTERS = (42, 17), 6
 
 
@@ -24,10 +26,13 @@ def meter(reading: SenseReading) -> go.Figure:
     curves, source, destination = reading.curves, reading.setting.source, reading.setting.destination
     figure = _readings(
         reading,
-        _curve(curves.neutral, f"“{NEUTRAL_WORD}” in its place", color=MARK, width=1, dash="dot"),
-        _curve(curves.first, "first pass", color=TEAL, width=3),
-        _curve(curves.control, "second pass, no feedback", destination, color=MARK, width=2, dash="dash"),
-        _curve(curves.second, "second pass", destination, color=ACCENT, width=3),
+        f"“…{literal(reading.text[-80:].partition(' ')[2])}”"
+        if len(reading.text) > 80
+        else f"“{literal(reading.text)}”",
+        _curve(curves.first, "first pass", color=TEAL, width=4),
+        _curve(curves.second, "second pass", destination, color=ACCENT, width=2),
+        _curve(curves.control, "no feedback", destination, color=MARK, width=2, dash="dash"),
+        _curve(curves.neutral, f"“{NEUTRAL_WORD}” instead", color=MARK, width=1, dash="dot"),
     )
     # The loop goes on the side that the curve leaves free.
     height = figure.layout.yaxis.range[1] * (-0.6 if sum(curves.first) > 0 else 0.6)
@@ -37,7 +42,41 @@ def meter(reading: SenseReading) -> go.Figure:
     figure.add_annotation(
         x=destination, y=height, xanchor="left", yshift=14, text=f"loop {source}→{destination}", showarrow=False
     )
-    return figure
+    return _with_differences(figure, reading, curves)
+
+
+def _with_differences(figure: go.Figure, reading: SenseReading, curves: Curves) -> go.Figure:
+    """Below the curves, whose gap is too fine to see, on a scale that says how far it magnifies."""
+    start = reading.setting.destination
+    moved, control = (
+        np.subtract(*pair).tolist() for pair in ((curves.second, curves.first), (curves.control, curves.control_first))
+    )
+    colours = [
+        ACCENT if reading.expected is None else BETTER if each * reading.expected > 0 else WORSE for each in moved
+    ]
+    bars = go.Bar(
+        x=list(range(start, len(moved))),
+        y=moved[start:],
+        marker_color=colours[start:],
+        name="moved by",
+        hovertemplate="%{y:+.2f}",
+    )
+    for trace in (bars, _curve(control, "no feedback moved by", start, color=MARK, width=2, dash="dash")):
+        figure.add_trace(trace.update(yaxis="y2", showlegend=False))
+    reach = max(_SMALLEST_MOVE / 2, 1.1 * max(map(abs, moved + control)))
+    key = "" if reading.expected is None else ": blue is the right way, orange the wrong"
+    figure.add_annotation(
+        text=f"What the second pass adds, on a finer scale{key}", font_size=11, showarrow=False, **_ABOVE_DIFFERENCES
+    )
+    lower = {
+        "domain": [0, 0.24],
+        "range": [-reach, reach],
+        "nticks": 4,
+        "fixedrange": True,
+        "gridcolor": LINE,
+        "zerolinecolor": MARK,
+    }
+    return figure.update_layout(yaxis_domain=[0.34, 1], yaxis2=lower, xaxis_anchor="y2", height=480)
 
 
 def first_passes(readings: Sequence[SenseReading]) -> go.Figure:
@@ -46,7 +85,7 @@ def first_passes(readings: Sequence[SenseReading]) -> go.Figure:
         for each, colour in zip(readings, (TEAL, MARK), strict=True)
         if each.curves
     ]
-    return _readings(readings[0], *curves)
+    return _readings(readings[0], "", *curves)
 
 
 def _curve(readings: Sequence[float], name: str, start: int = 0, **line: Any) -> go.Scatter:
@@ -54,15 +93,15 @@ def _curve(readings: Sequence[float], name: str, start: int = 0, **line: Any) ->
     return go.Scatter(x=layers, y=readings[start:], name=name, mode="lines", line=line, hovertemplate="%{y:+.2f}")
 
 
-def _readings(reading: SenseReading, *curves: go.Scatter) -> go.Figure:
+def _readings(reading: SenseReading, detail: str, *curves: go.Scatter) -> go.Figure:
     reach = max(_SMALLEST_READING, 1.1 * max(abs(each) for curve in curves for each in curve.y))
     plus, minus = (f"<b>{literal(sense.name)}</b>" for sense in reading.word.senses)
     ticks = {"tickvals": [-1, 0, 1], "ticktext": [f"{minus}<br>−1", "0", f"{plus}<br>+1"]}
     figure = blank_figure(*curves).update_yaxes(range=[-reach, reach], zeroline=True, **ticks)
     figure.update_xaxes(title="Layer, from shallow to deep", showgrid=False)
-    heading = title(f"Which “{literal(reading.word.word)}” does the model have in mind?", "")
+    heading = title(f"Which “{literal(reading.word.word)}” does the model have in mind?", detail)
     return figure.update_layout(
-        title=heading, height=400, hovermode="x unified", legend=_LEGEND, margin_t=64, meta={"minWidth": 480}
+        title=heading, height=400, hovermode="x unified", legend=_LEGEND, margin_t=76, meta={"minWidth": 460}
     )
 
 
@@ -95,8 +134,11 @@ def moves(reading: SenseReading) -> go.Figure:
     figure.update_yaxes(title="← wrong way · right way →", range=[-reach, reach], zeroline=True).update_xaxes(
         showgrid=False
     )
-    heading = title("How the second pass moves other sentences", "")
-    return figure.update_layout(title=heading, height=400, legend=_LEGEND, margin_t=64)
+    heading = title(
+        f"How the second pass moves “{literal(reading.word.word)}” in other sentences",
+        "In the loop's layers, on the meter's scale",
+    )
+    return figure.update_layout(title=heading, height=480, legend=_LEGEND, margin_t=76)
 
 
 def lens(result: Lens, view: LensView) -> go.Figure:
@@ -123,7 +165,7 @@ def lens(result: Lens, view: LensView) -> go.Figure:
         "difference": (
             "What the second pass changed",
             FULL_MOVED_SHARE,
-            "Colour is the share of the probability that moved, and the word gained most.",
+            "Colour is the share of the probability that moved, and the word is the one that gained most.",
         ),
     }[view]
     colour = "139,92,246" if view == "difference" else "13,148,136"

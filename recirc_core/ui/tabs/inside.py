@@ -14,9 +14,13 @@ def inside_tab(form: Form) -> None:
     # It stands between the row of tabs and their content, where the style sheet puts it.
     with gr.Column(elem_id="inside"):
         with gr.Column(elem_id="inside-input"):
-            hint = "It is read as it stands, with no chat template."
             example = bundled_words()[0].senses[0].example
-            form.add("inside_text", text_area(example, label="Text to look into", info=hint, lines=1, max_lines=4))
+            form.add(
+                "inside_text",
+                text_area(
+                    example, label="Text to look into (read as it stands, with no chat template)", lines=1, max_lines=4
+                ),
+            )
             form.add("inside_at", gr.Number(None, label="Word", visible=False))
             html("inside.chips", bundled_words())
         form.tabs("inside_tab", {label: partial(lay_out, form) for label, lay_out in views.items()})
@@ -28,6 +32,14 @@ def _tour(form: Form) -> None:
 
 
 def _meter(form: Form) -> None:
+    with gr.Row(elem_id="meter-row"):
+        form.start_button("meter", "Show which meaning the model holds", min_width=300)
+        with gr.Column(min_width=300):
+            _own_word(form)
+    panel("meter")
+
+
+def _own_word(form: Form) -> None:
     with gr.Accordion("Add a word of your own", open=False):
         hint = f"Give {FEWEST_SENTENCES} to {MOST_SENTENCES} sentences for each meaning, with the clue before the word."
         form.add("word", gr.Textbox("", label="Your word", info=hint, max_lines=1))
@@ -36,8 +48,6 @@ def _meter(form: Form) -> None:
                 with gr.Column():
                     form.add(f"sense_{side}", gr.Textbox("", label=f"{which} meaning", max_lines=1))
                     form.add(f"sentences_{side}", text_area("", label=f"{which} meaning's sentences", lines=6))
-    form.start_button("meter", "Show which meaning the model holds")
-    panel("meter")
 
 
 def _lens(form: Form) -> None:
