@@ -1,12 +1,14 @@
 // What can be done in a drawn result. Each acts on the stored entry that it stands in.
 import { set } from "./controls.js";
-import { on, onChange, saveFile, setText } from "./dom.js";
+import { byId, on, onChange, saveFile, setText } from "./dom.js";
 import { amend, find, keep, whole, zipOf } from "./history.js";
 import { showBeside } from "./history-view.js";
 import { start } from "./jobs.js";
 import { attempt } from "./notices.js";
 import { canOpen, open, setUndoably } from "./places.js";
 import { ask } from "./server.js";
+
+const PHONE_WIDTH = 760; // below which the setting fills the first screen
 
 const idOf = (element) => element.closest("[data-entry]").dataset.entry;
 const onClick = (selector, act) => on("click", selector, (target) => attempt(() => act(target)));
@@ -16,7 +18,12 @@ export function wireResults() {
     saveFile(...(await ask("download", { entries: [await whole(idOf(button))], what: button.dataset.download })));
   });
   onClick("[data-save-mixer]", async (button) => saveFile(button.dataset.saveMixer, await zipOf(idOf(button))));
-  onClick("[data-set]", (button) => set(JSON.parse(button.dataset.set)));
+  onClick("[data-set]", (button) => {
+    const changes = JSON.parse(button.dataset.set);
+    set(changes);
+    if ("tab" in changes)
+      setTimeout(() => byId("tab").scrollIntoView({ block: innerWidth < PHONE_WIDTH ? "start" : "nearest" }), 100);
+  });
   onClick("[data-part]", async (button) => {
     const part = await ask("part", { entry: await whole(idOf(button)), index: Number(button.dataset.part) });
     await keep(part);

@@ -26,8 +26,8 @@ def meter(reading: SenseReading) -> go.Figure:
     curves, source, destination = reading.curves, reading.setting.source, reading.setting.destination
     figure = _readings(
         reading,
-        f"“…{literal(reading.text[-80:].partition(' ')[2])}”"
-        if len(reading.text) > 80
+        f"“…{literal(reading.text[-70:].partition(' ')[2])}”"
+        if len(reading.text) > 70
         else f"“{literal(reading.text)}”",
         _curve(curves.first, "first pass", color=TEAL, width=4),
         _curve(curves.second, "second pass", destination, color=ACCENT, width=2),
@@ -64,9 +64,9 @@ def _with_differences(figure: go.Figure, reading: SenseReading, curves: Curves) 
     for trace in (bars, _curve(control, "no feedback moved by", start, color=MARK, width=2, dash="dash")):
         figure.add_trace(trace.update(yaxis="y2", showlegend=False))
     reach = max(_SMALLEST_MOVE / 2, 1.1 * max(map(abs, moved + control)))
-    key = "" if reading.expected is None else ": blue is the right way, orange the wrong"
+    key = "" if reading.expected is None else " (blue: the right way)"
     figure.add_annotation(
-        text=f"What the second pass adds, on a finer scale{key}", font_size=11, showarrow=False, **_ABOVE_DIFFERENCES
+        text=f"Second less first, magnified{key}", font_size=11, showarrow=False, **_ABOVE_DIFFERENCES
     )
     lower = {
         "domain": [0, 0.24],
@@ -100,9 +100,7 @@ def _readings(reading: SenseReading, detail: str, *curves: go.Scatter) -> go.Fig
     figure = blank_figure(*curves).update_yaxes(range=[-reach, reach], zeroline=True, **ticks)
     figure.update_xaxes(title="Layer, from shallow to deep", showgrid=False)
     heading = title(f"Which “{literal(reading.word.word)}” does the model have in mind?", detail)
-    return figure.update_layout(
-        title=heading, height=400, hovermode="x unified", legend=_LEGEND, margin_t=76, meta={"minWidth": 460}
-    )
+    return figure.update_layout(title=heading, height=400, hovermode="x unified", legend=_LEGEND, margin_t=84)
 
 
 def moves(reading: SenseReading) -> go.Figure:
@@ -135,8 +133,8 @@ def moves(reading: SenseReading) -> go.Figure:
         showgrid=False
     )
     heading = title(
-        f"How the second pass moves “{literal(reading.word.word)}” in other sentences",
-        "In the loop's layers, on the meter's scale",
+        f"“{literal(reading.word.word)}” in other sentences",
+        "How far the second pass moves it, in the loop's layers",
     )
     return figure.update_layout(title=heading, height=480, legend=_LEGEND, margin_t=76)
 
