@@ -17,6 +17,7 @@ export function showHistory(shown) {
   byId("open-history").ariaExpanded = shown;
   byId(shown ? "history" : "open-history").focus({ preventScroll: true });
   byId("sure").hidden = true;
+  if (!shown) byId("history-filter").value = "";
   beside = [];
   changed();
 }
@@ -37,8 +38,7 @@ const ACTIONS = {
   tick: (id, box) => (box.checked ? ticked.add(id) : ticked.delete(id)),
   async delete(id) {
     const removed = await remove(id);
-    offerUndo(`Deleted: ${removed.name || removed.label.title}.`, () => keep(removed));
-    byId("history").focus({ preventScroll: true });
+    offerUndo(`Deleted: ${removed.name || removed.label.title}.`, () => keep(removed)).focus();
   },
 };
 
@@ -72,8 +72,9 @@ export function wireHistory() {
 }
 
 function drawList() {
-  const wanted = byId("history-filter").value.toLowerCase();
-  const matches = (entry) => [entry.name, ...Object.values(entry.label)].join(" ").toLowerCase().includes(wanted);
+  const wanted = byId("history-filter").value.toLowerCase().replace("->", "→");
+  const matches = (entry) =>
+    [entry.name, entry.words, ...Object.values(entry.label)].join(" ").toLowerCase().includes(wanted);
   const listed = [...entries.values()].filter(
     (entry) => matches(entry) && (entry.pinned || !byId("only-pinned").checked),
   );

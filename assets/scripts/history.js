@@ -4,6 +4,7 @@ import { ask } from "./server.js";
 import { get, getAll, isUnsaved, otherTabs, put } from "./storage.js";
 
 const DRAWINGS_KEPT = 40;
+const WORDS_KEPT = 20_000; // characters
 
 export const entries = new Map();
 /** Whole entries that are on show and not in History: a model's stored example and map, or a job's partial result. */
@@ -25,7 +26,7 @@ export const find = (id) => entries.get(id) ?? unkept.get(id);
 /** Without a mixer's weights. */
 export async function whole(id) {
   if (!entries.has(id)) return unkept.get(id);
-  const { card, size, ...entry } = entries.get(id);
+  const { card, size, words, ...entry } = entries.get(id);
   return { ...entry, result: await get(`result:${id}`) };
 }
 
@@ -51,6 +52,7 @@ export async function keep(...given) {
       ...entry,
       card,
       size: result.length,
+      words: wordsOf(result),
       name: known?.name || entry.name,
       pinned: known?.pinned || entry.pinned,
     };
@@ -61,6 +63,22 @@ export async function keep(...given) {
     remember(entry.id, html);
     announce(entry.id, entry);
   }
+}
+
+/** Its prompts and answers, or the start of its text, to find it by. */
+function wordsOf(result) {
+  const record = JSON.parse(result) ?? {};
+  const runs = record.runs ?? (record.answers ? [record] : []);
+  const ofRun = ({ request, answers }) => [
+    request.prompt,
+    " ",
+    answers.plain.pieces,
+    " ",
+    answers.recirculated.pieces,
+    " ",
+  ];
+  const ofText = record.pieces ?? record.tokens?.map((token) => token.text) ?? [];
+  return [runs.map(ofRun), ofText].flat(Infinity).join("").slice(0, WORDS_KEPT);
 }
 
 export function isNew({ id, finished, result }) {

@@ -1,5 +1,5 @@
 // The visitor's jobs. Each is kept with all that it began with, so it can be found after a reload, or begun again.
-import { fingerprint, pick, values, without } from "./controls.js";
+import { fingerprint, pick, values, watchControls, without } from "./controls.js";
 import { changed } from "./dom.js";
 import { entries, keep, mixers, remember, unkept, whole, zipOf } from "./history.js";
 import { notify } from "./notices.js";
@@ -21,6 +21,11 @@ export async function restoreJobs() {
   visitor = (await get("visitor")) ?? randomId();
   await put({ visitor });
   for (const [id, job] of await getAll("job:")) jobs.set(id, { ...job, revision: 0, awaitedUntil: 0 });
+  // An error is about the input that caused it.
+  watchControls((names) => {
+    if (!names.some((name) => name in app.labels)) return;
+    for (const job of jobs.values()) if (job.state === "failed" && job.place === placeOf(job.kind)) dismiss(job);
+  });
   follow();
 }
 

@@ -38,6 +38,13 @@ export async function open(gradio) {
   on("click", "#more", (button) => {
     button.ariaExpanded = button.ariaExpanded !== "true";
   });
+  on(
+    "keydown",
+    "#prompt textarea",
+    (_, { key, ctrlKey, metaKey }) => key === "Enter" && (ctrlKey || metaKey) && start("compare"),
+  );
+  // Gradio's menus open on any key, even on the Tab that leaves them, and then never close.
+  on("keydown", "input[role=combobox]", (_, event) => event.key === "Tab" && event.stopPropagation());
   await wireModels(kept.model);
   await followLink().catch(({ message }) => notify(message, { problem: true }));
   document.body.dataset.ready = "";

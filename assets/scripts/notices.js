@@ -18,6 +18,7 @@ export function notify(text, { label, act, lasting = false, problem = false } = 
   all.append(row);
   if (all.children.length > MOST) all.querySelector(".passing")?.remove();
   row.scrollIntoView({ block: "nearest" });
+  return action;
 }
 
 export const offerUndo = (text, act) => notify(text, { label: "Undo", act, lasting: true });

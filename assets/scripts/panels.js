@@ -42,12 +42,17 @@ class Panel extends HTMLElement {
     const isStored = entry?.id === stored.get(this.place);
     const earlier = Boolean(entry) && (moved.length > 0 || Boolean(job && job.id !== entry.id && entry.label.text));
     const names = new Intl.ListFormat("en").format(moved.map((name) => app.labels[name]));
-    const about = moved.length ? `For another choice of ${names}.` : earlier ? "An earlier result." : "";
+    const about = moved.length
+      ? `This result is not for the ${names} that you have now.`
+      : earlier
+        ? "An earlier result."
+        : "";
     const name = entry?.name || (isStored && entry?.label.text ? STORED[entry.kind] : "");
     setText(words, [name && `${name}.`, about].filter(Boolean).join(" "));
     setText(putAway, `Show the ${STORED[this.dataset.kind]?.toLowerCase()}`);
     goBack.hidden = moved.every((each) => app.bulky.includes(each));
-    putAway.hidden = isStored || Boolean(job) || entry?.kind !== "map" || !find(stored.get(this.place))?.label.text;
+    putAway.hidden =
+      isStored || job?.state === "running" || entry?.kind !== "map" || !find(stored.get(this.place))?.label.text;
     standing.hidden = !words.textContent && putAway.hidden;
     this.classList.toggle("earlier", earlier);
   }

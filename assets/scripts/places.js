@@ -45,7 +45,7 @@ export function setUndoably(changes) {
     ![...entries.values()].some((entry) => entry.controls[name] === before[name]);
   const lost = TYPED.find(isOnlyCopy);
   set(changes);
-  if (lost) offerUndo(`Your ${app.labels[lost]} was replaced.`, () => set(before));
+  if (lost) offerUndo(`Your ${app.labels[lost]} was replaced: “${before[lost].slice(0, 60)}”`, () => set(before));
 }
 
 /** Whether there is a panel for it. A result of a model that is not offered here has none. */

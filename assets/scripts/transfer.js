@@ -1,5 +1,5 @@
 // All the visitor's work at once: out to a file, in from one, or forgotten.
-import { set, values } from "./controls.js";
+import { pick, set, values } from "./controls.js";
 import { byId, on, saveFile } from "./dom.js";
 import { entries, isNew, keep, weightsOf, whole } from "./history.js";
 import { openEntry, showHistory } from "./history-view.js";
@@ -47,16 +47,26 @@ async function exportAll() {
       problem: true,
     });
   }
-  saveFile("history.json", '{"format":"recirc-history","version":1,"entries":[', ...lines, "\n]}\n");
+  const drafts = JSON.stringify(pick(app.drafts.filter((name) => values[name] && values[name] !== app.defaults[name])));
+  saveFile(
+    "history.json",
+    '{"format":"recirc-history","version":1,"entries":[',
+    ...lines,
+    '\n],"drafts":',
+    drafts,
+    "}\n",
+  );
 }
 
 async function importFile(file) {
-  const found = await ask("read", { path: await upload(file) });
+  const { entries: found, drafts } = await ask("read", { path: await upload(file) });
+  const isFree = (name) => app.drafts.includes(name) && (!values[name] || values[name] === app.defaults[name]);
+  set(pick(Object.keys(drafts).filter(isFree), drafts));
   const digestOf = (entry) => entry.weights && JSON.parse(entry.result).mixer?.digest;
   const twin = (entry) => [...entries.values()].find(({ card }) => card && card.digest === digestOf(entry));
   const fresh = found.filter((entry) => isNew(entry) && !twin(entry));
   await keep(...fresh);
-  if (found.length !== 1) {
+  if (found.length !== 1 || Object.keys(drafts).length) {
     showHistory(true);
     return notify(`Imported ${fresh.length} of ${found.length} results. Any others were here already.`);
   }

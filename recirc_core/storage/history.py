@@ -46,6 +46,7 @@ class History(Record):
     format: Literal["recirc-history"] = "recirc-history"
     version: Literal[1] = 1
     entries: list[Entry]
+    drafts: dict[str, str] = Field(default_factory=dict)  # what was typed or pasted, by the name of its control
 
 
 class PromptList(Record):

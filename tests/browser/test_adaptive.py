@@ -49,7 +49,7 @@ def test_a_stopped_training_goes_on_with_its_own_options_and_replaces_no_mixer(v
     choose(page, "steps", "200")
     press(job_in(page, "train"), "Go on")
     expect(result(page, "train").locator(".of-setting")).to_have_text("4→2, 15 steps")
-    expect(standing(page, "train")).to_contain_text("For another choice of steps")
+    expect(standing(page, "train")).to_contain_text("not for the steps")
     second = download(result(page, "train"), "Download it", tmp_path)
     curve = load_mixer(second).curve
     assert [a - b for a, b in zip(curve.trained, curve.plain, strict=True)][:3] == pytest.approx(drawn)

@@ -74,9 +74,10 @@ def test_bad_input_is_named_and_kept_and_its_error_goes_with_it(visit, tiny_app)
         box(page, name).fill(value)
         start(page, "compare")
         expect(job_in(page, "compare")).to_contain_text(cause)
-        expect(standing(page, "compare")).to_contain_text("For another choice")
+        expect(standing(page, "compare")).to_contain_text("not for the")
         expect(box(page, name)).to_have_value(value)
         box(page, name).fill(before)
+        expect(job_in(page, "compare")).to_have_count(0)
     for typed, taken in (("", "0"), ("5", "1")):
         box(page, "alpha").fill(typed)
         expect(page.locator("#origin-slot")).to_contain_text("The strength")
@@ -98,9 +99,11 @@ def test_each_visitor_has_their_own_model(visit, tiny_app, models):
 
 def test_everything_needed_works_by_keyboard(visit, tiny_app):
     page = visit(tiny_app)
+    box(page, "model").press("Tab")
     box(page, "source").press("ArrowUp")
     expect_pair(page, 5, 2)
-    page.locator("#start-compare").press("Enter")
+    expect(page.get_by_role("listbox")).to_have_count(0)
+    box(page, "prompt").press("Control+Enter")
     page.locator(".tokens").press("ArrowRight")
     expect(page.locator(".rivals tr")).to_have_count(10)
     page.keyboard.press("ArrowRight")
@@ -194,7 +197,7 @@ def test_the_visitors_own_text(visit, tiny_app, tmp_path):
         expect(run(page, "score") if "%" in words else result(page, "score")).to_contain_text(words)
 
     box(page, "own_pasted").fill(" ".join(TUNING_PASSAGES.texts))
-    expect(standing(page, "score")).to_contain_text("For another choice of pasted text")
+    expect(standing(page, "score")).to_contain_text("not for the pasted text")
     expect(run(page, "score").locator(".of-text")).to_contain_text("(nothing of Mine.CSV (UTF-16))")
 
     box(page, "own_pasted").fill("")

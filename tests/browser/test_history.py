@@ -130,11 +130,16 @@ def test_two_tabs_each_come_back_to_their_own_choices(visit, tiny_app, models):
         expect(box(each, "prompt")).to_have_value(prompt)
 
 
-def test_forgetting_reaches_every_tab(visit, tiny_app):
+def test_forgetting_reaches_every_tab_and_an_export_brings_all_back(visit, tiny_app, tmp_path):
     page = visit(tiny_app)
     usual = box(page, "prompt").input_value()
     other = visit(tiny_app, context=page.context)
-    compare(page, "A secret")
+    answer = compare(page, "A secret").locator(".plain .written").text_content()
+    expect(history(page)).to_have_count(1)
+    for words, count in (("no such thing", 0), (answer.split()[-1], 1), ("4->2", 1)):
+        page.get_by_label("Find a result").fill(words)
+        expect(history(page)).to_have_count(count)
+    exported = download(page.locator("#history"), "Export all", tmp_path)
     expect(history(other)).to_contain_text("A secret")
     expect(other.locator("#where-kept")).to_contain_text("kept in this browser")
     press(other, "Forget everything")
@@ -143,6 +148,10 @@ def test_forgetting_reaches_every_tab(visit, tiny_app):
         expect(box(each, "prompt")).to_have_value(usual)
         expect(each.locator("#open-history")).to_have_text("History")
     assert "A secret" not in json.dumps(page.context.storage_state(indexed_db=True))
+    history(page)
+    upload(page, "import", exported)
+    expect(history(page)).to_contain_text("A secret")
+    expect(box(page, "prompt")).to_have_value("A secret")
 
 
 def test_without_storage_the_page_works_and_says_so(visit, tiny_app, tmp_path):

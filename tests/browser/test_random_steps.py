@@ -30,7 +30,7 @@ VISIBLE = """() => [...document.querySelectorAll('recirc-panel .result')].filter
   return {
     kind: each.closest('recirc-panel').dataset.kind,
     finished: !text('.label .badge'),
-    marked: each.closest('recirc-panel').querySelector('.standing').innerText.includes('another choice'),
+    marked: each.closest('recirc-panel').querySelector('.standing').innerText.includes('not for the'),
     model: text('.of-model'), setting: text('.of-setting'), text: text('.of-text'),
     own: text('.tokens .own'), answer: text('.recirculated .written'),
     rows: chart?.plot.data?.[1]?.y.length, title: chart?.plot.layout?.title?.text,

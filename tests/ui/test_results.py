@@ -10,7 +10,7 @@ from recirc_core.serving.catalog import Catalog
 from recirc_core.storage import Run, read_record
 from recirc_core.ui.plots.figures import bar_chart
 from recirc_core.ui.results.drawing import download, draw
-from recirc_core.ui.results.entries import entries_in, run_entry
+from recirc_core.ui.results.entries import history_in, run_entry
 from recirc_core.ui.results.kinds import KINDS, declared, result_of
 from recirc_core.ui.results.views import explained
 from recirc_core.ui.server.uploads import is_upload
@@ -25,7 +25,7 @@ def catalog(checkpoint):
 
 
 def test_the_sample_history_opens_whole_and_has_every_kind(catalog):
-    entries, stored = entries_in(HISTORY), json.loads(HISTORY.read_bytes())["entries"]
+    entries, stored = history_in(HISTORY).entries, json.loads(HISTORY.read_bytes())["entries"]
     assert {entry.kind for entry in entries} == KINDS.keys()
     for entry, original in zip(entries, stored, strict=True):
         result = result_of(entry)
@@ -42,18 +42,18 @@ def test_the_sample_history_opens_whole_and_has_every_kind(catalog):
         ('"version":1,"entries"', '"version":2,"entries"', "newer release"),
         ('"kind":"map"', '"kind":"movie"', "Nothing was imported, because of entry.*'movie'"),
         ('"plain_perplexity"', '"other"', "Nothing was imported.*damaged"),
-        ("]}\n", "", "damaged or cut short"),
+        ("}\n]", "", "damaged or cut short"),
     ],
 )
 def test_a_bad_history_names_its_cause(tmp_path, old, new, cause):
     (tmp_path / "history.json").write_text(HISTORY.read_text("utf-8").replace(old, new), "utf-8")
     with pytest.raises(ValueError, match=cause):
-        entries_in(tmp_path / "history.json")
+        history_in(tmp_path / "history.json")
 
 
 def test_a_released_run_becomes_an_entry_whole():
     for name in ("run-v1.json", "run-v1-adaptive.json"):
-        (entry,) = entries_in(SAMPLES / name)
+        (entry,) = history_in(SAMPLES / name).entries
         assert result_of(entry) == read_record(SAMPLES / name, Run)
 
 

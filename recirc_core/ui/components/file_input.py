@@ -16,7 +16,7 @@ def text_input(form: Form, of: TextInput, label: str) -> None:
         with gr.Column():
             form.add(pasted, text_area(label=label, lines=9, max_lines=9))
         with gr.Column():
-            kinds = f"Or files ({', '.join(EXTENSIONS)}; up to {MAX_FILE_MEGABYTES} MB)"
+            kinds = f"Files, read after any pasted text ({', '.join(EXTENSIONS)}; up to {MAX_FILE_MEGABYTES} MB)"
             form.add(files, gr.File(label=kinds, file_count="multiple", height=150))
             with gr.Row():
                 form.add(

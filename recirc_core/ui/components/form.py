@@ -56,10 +56,12 @@ class Form:
         first_tabs = {name: tabs[0].id for name, tabs in self._tabs.items()}
         labels = {name: _CALLED.get(name) or control.label.lower() for name, control in self.controls.items()}
         buttons = {name: each.value for name, each in self.others.items() if isinstance(each, gr.Button)}
+        drafts = [name for name, each in self.controls.items() if isinstance(each, gr.Textbox) and name != "beta"]
         menus = self.menus | {name: [tab.id for tab in tabs] for name, tabs in self._tabs.items()}
         return {
             "defaults": values | first_tabs,
             "labels": labels,
+            "drafts": drafts,
             "menus": menus,
             "buttons": buttons,
             "places": self.places,

@@ -6,7 +6,7 @@ import gradio as gr
 
 from recirc_core.serving.catalog import Catalog
 from recirc_core.ui.components.form import Form
-from recirc_core.ui.components.widgets import html, menu, slot
+from recirc_core.ui.components.widgets import html, menu
 from recirc_core.ui.values import ADAPTIVE, FIXED, values_of_setting
 
 
@@ -22,10 +22,10 @@ def setting_bar(form: Form, catalog: Catalog) -> None:
         form.others["preset"] = menu([], label="Preset", elem_id="preset", min_width=200, scale=4, interactive=True)
         form.add("mixer", menu([], label="Trained mixer", min_width=240, scale=7))
     with gr.Row(elem_id="about-setting"):
-        slot("origin")
+        html("shell.about_setting")
         html("shell.setting_buttons", scale=0)
     with gr.Row(elem_id="more-setting"):
-        kept = "How much of the shallow state is kept: a number, or convex."
+        kept = "How much of the shallow state is kept: a number, or “convex” for 1 less the strength."
         form.add("beta", gr.Textbox(first["beta"], max_lines=1, label="Beta", info=kept))
         form.add("ramp", gr.Number(first["ramp"], label="Ramp", info="Tokens over which the strength grows from zero."))
         reading = "How the prompt is read. Auto reads in parallel where that is safe."

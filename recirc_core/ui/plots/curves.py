@@ -44,8 +44,13 @@ def token_deltas(score: Score) -> go.Figure:
     figure = blank_figure(go.Bar(x=list(shown), y=deltas, marker=marker, hoverinfo="text", hovertext=labels))
     if answer := [position for position, token in shown.items() if token.role == "answer"]:
         figure.add_vrect(answer[0] - 0.5, answer[-1] + 0.5, fillcolor=LINE, opacity=0.4, line_width=0, layer="below")
-        label = "plain answer: descriptive only"
-        figure.add_annotation(text=label, x=answer[-1], xanchor="right", y=1, yref="paper", showarrow=False)
+        label = "plain answer: not counted"
+        figure.add_annotation(
+            text=label, x=answer[-1], xanchor="right", y=1, yref="paper", showarrow=False, yanchor="bottom"
+        )
+    heading = figures.title("Each token's change in surprise", "Blue is less surprising with recirculation.")
     figure.update_xaxes(title="Position of the token", showgrid=False)
     figure.update_yaxes(change_axis(deltas, FULL_COLOUR_NATS, in_nats=True))
-    return figure.update_layout(height=220, margin_t=10, hovermode="x", bargap=0.15 if len(shown) < 300 else 0)
+    return figure.update_layout(
+        title=heading, height=260, margin_t=52, hovermode="x", bargap=0.15 if len(shown) < 300 else 0
+    )

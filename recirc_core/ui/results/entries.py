@@ -23,15 +23,9 @@ def quoted(text: str, characters: int) -> str:
 
 
 def run_label(model: str, request: Request) -> Label:
-    setting = str(request.setting) + f", temperature {request.temperature:g}, seed {request.seed}" * bool(
-        request.temperature
-    )
-    return Label(
-        title="Comparison",
-        model=model,
-        setting=setting + ", no BOS" * (not request.bos),
-        text=quoted(request.prompt, 200),
-    )
+    sampling = f", temperature {request.temperature:g}, seed {request.seed}" * bool(request.temperature)
+    setting = f"{request.setting}{sampling}" + ", no BOS" * (not request.bos)
+    return Label(title="Comparison", model=model, setting=setting, text=quoted(request.prompt, 200))
 
 
 def mixer_label(mixer: MixerCard) -> Label:
@@ -58,21 +52,11 @@ def run_entry(run: Run) -> Entry:
 
 
 def map_entry(model: str, layers: int, measured: Sweep | None, finished: bool = True) -> Entry:
-    label, result = Label(title="Map", model=model), "null"
-    if measured and measured.cells:
-        setting = f"strength {Strength(measured.cells[0].alpha, measured.beta, measured.ramp)}"
-        label, result = (
-            Label(title="Map", model=model, setting=setting, text=measured.text.name),
-            measured.model_dump_json(),
-        )
-    return Entry(
-        id=_id(model + result),
-        kind="map",
-        label=label,
-        layers=layers,
-        result=result,
-        finished=finished or result == "null",
-    )
+    if not (measured and measured.cells):
+        return Entry(id=_id(model), kind="map", label=Label(title="Map", model=model), layers=layers, result="null")
+    strength, result = Strength(measured.cells[0].alpha, measured.beta, measured.ramp), measured.model_dump_json()
+    label = Label(title="Map", model=model, setting=f"strength {strength}", text=measured.text.name)
+    return Entry(id=_id(model + result), kind="map", label=label, layers=layers, result=result, finished=finished)
 
 
 def stored_entries(info: ModelInfo) -> dict[str, Entry]:
@@ -93,34 +77,27 @@ def part_of(entry: Entry, index: int) -> Entry:
     return run_entry(result.runs[index])
 
 
-def entries_in(path: Path) -> list[Entry]:
-    """Of a History, a run or a mixer. The whole file is checked before any of it is given."""
+def history_in(path: Path) -> History:
+    """From a History, a run or a mixer. The whole file is checked before any of it is given."""
     if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
-        mixer = unzip_mixer(path)
-        result, label = (
-            Training(steps=mixer.steps, curve=mixer.curve, mixer=mixer).model_dump_json(),
-            mixer_label(mixer),
-        )
-        return [
-            Entry(
-                id=_id(mixer.digest),
-                kind="train",
-                label=label,
-                result=result,
-                weights=base64.b64encode(read_bytes(path)).decode(),
-            )
-        ]
+        return History(entries=[_mixer_entry(path)])
     data = parse_json(read_bytes(path), path.name, "History or run")
     if not isinstance(data, dict) or data.get("format") != "recirc-history":
-        return [run_entry(as_record(data, path.name, Run))]
-    entries = as_record(data, path.name, History).entries
-    for number, entry in enumerate(entries, 1):
+        return History(entries=[run_entry(as_record(data, path.name, Run))])
+    history = as_record(data, path.name, History)
+    for number, entry in enumerate(history.entries, 1):
         try:
             result_of(entry)
             base64.b64decode(entry.weights, validate=True)
         except ValueError as error:
             raise InputError(f"Nothing was imported, because of entry {number} of {path.name}. {error}") from error
-    return entries
+    return history
+
+
+def _mixer_entry(path: Path) -> Entry:
+    mixer, weights = unzip_mixer(path), base64.b64encode(read_bytes(path)).decode()
+    result = Training(steps=mixer.steps, curve=mixer.curve, mixer=mixer).model_dump_json()
+    return Entry(id=_id(mixer.digest), kind="train", label=mixer_label(mixer), result=result, weights=weights)
 
 
 def _id(content: str) -> str:

@@ -11,7 +11,7 @@ from recirc_core.serving.catalog import fits_model
 from recirc_core.serving.service import Service
 from recirc_core.settings import check_layers
 from recirc_core.storage import MixerCard
-from recirc_core.storage.history import Entry
+from recirc_core.storage.history import Entry, History
 from recirc_core.storage.links import fields_of, from_link
 from recirc_core.storage.mixers import MAX_MIXER_BYTES
 from recirc_core.storage.schemas import Token
@@ -121,5 +121,5 @@ class Calls:
     def download(self, entries: Annotated[list[Entry], Field(min_length=1)], what: str) -> tuple[str, str]:
         return drawing.download(self._catalog, entries, what)
 
-    def read(self, path: str) -> list[Entry]:
-        return entries.entries_in(uploaded(path))
+    def read(self, path: str) -> History:
+        return entries.history_in(uploaded(path))

@@ -63,7 +63,13 @@ def _training(form: Form) -> None:
         form.add("train_text", text_chooser("Train on"))
         kinds = [(variant.replace("-", " "), variant) for variant in reversed(get_args(Variant))]
         form.add(
-            "variant", menu(kinds, value=kinds[0][1], label="Kind of mixer", info="The first did best in the paper.")
+            "variant",
+            menu(
+                kinds,
+                value=kinds[0][1],
+                label="Kind of mixer",
+                info="Conditional: by token. Vectors: by dimension. The first did best in the paper.",
+            ),
         )
         form.add("steps", menu([5, 15, 30, 60, 200], value=15, label="Steps", info="Each reads four windows."))
         form.add(
