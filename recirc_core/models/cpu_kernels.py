@@ -16,7 +16,7 @@ from recirc_core.engine.attention import stock_attention
 from recirc_core.jobs import Steps
 
 _ONEDNN = torch.ops.mkldnn
-_TYPICAL_ROWS = 128
+_TYPICAL_ROWS, _ROWS_COPIED_AT_ONCE = 128, 16_384
 # oneDNN's name and variant for the activations that it can apply as it writes a product.
 _FUSED_ACTIVATIONS = {"GELUTanh": ("gelu", "tanh"), "SiLUActivation": ("swish", "")}
 # Below this many rows, oneDNN's set-up costs more than its kernels save in attention.
@@ -143,6 +143,12 @@ def tune_for_cpu(stack: Stack) -> Steps[Stack]:
     blocks, projections = parts[: stack.depth], parts[stack.depth :]
     # What is left unpacked may be a view of the mapped checkpoint, and would keep the whole file in memory.
     for weight in nn.ModuleList([stack.embed, *blocks, stack.lm_head.norm]).parameters():
-        weight.data = weight.data.clone()
+        copied = torch.empty_like(weight.data)
+        for target, part in zip(
+            copied.split(_ROWS_COPIED_AT_ONCE), weight.data.split(_ROWS_COPIED_AT_ONCE), strict=True
+        ):
+            target.copy_(part)
+            yield 0
+        weight.data = copied
     lm_head = dataclasses.replace(stack.lm_head, projections=projections)
     return dataclasses.replace(stack, blocks=blocks, lm_head=lm_head, attention=onednn_attention)

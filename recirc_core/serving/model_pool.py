@@ -160,8 +160,10 @@ class ModelPool:
             if not self._sealed and not self._make_room(size, comparing=slot.compared_at > -math.inf):
                 return False
             slot.stage = "Loading"
-            model, running = self._run(_loading(slot, dtype))
-            self._on_load(running)
+            model = self._run(_loading(slot, dtype))
+            # On this thread: a large tokenizer takes seconds, in one step, and touches nothing that jobs share.
+            _ = model.tokenizer, model.stop_ids, model.checkpoint.digests
+            self._on_load(running := Context(model, DiskCache(None)).provenance())
             slot.where, self._sizes[slot.name] = f"{running.device} in {running.dtype}", size
             slot.touch(comparing=slot.compared_at > -math.inf)
             slot.model, slot.size = model, size
@@ -198,12 +200,9 @@ def _sizing(config: PreTrainedConfig, device: torch.device, room: int) -> Job[tu
     return dtype, int(OVERHEAD * size)
 
 
-def _loading(slot: Slot, dtype: torch.dtype) -> Job[tuple[Model, Provenance]]:
+def _loading(slot: Slot, dtype: torch.dtype) -> Job[Model]:
     def report(_: int) -> Progress:
         slot.check_wanted()
         return _LOADING
 
-    model = yield from relay(loading(slot.name, "auto", hardware.dtype_name(dtype)), report)
-    yield _LOADING
-    _ = model.tokenizer, model.stop_ids, model.checkpoint.digests
-    return model, Context(model, DiskCache(None)).provenance()
+    return relay(loading(slot.name, "auto", hardware.dtype_name(dtype)), report)
