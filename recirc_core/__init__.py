@@ -7,12 +7,12 @@ import os
 from typing import TYPE_CHECKING
 
 from recirc_core.paths import ensure_temporary_folder
-from recirc_core.settings import Recirculation, Setting, path_or_name
+from recirc_core.settings import Loops, Recirculation, Setting, path_or_name
 
 if TYPE_CHECKING:
     from recirc_core.models.model import Model
 
-__all__ = ["Recirculation", "load", "load_mixer"]
+__all__ = ["Loops", "Recirculation", "load", "load_mixer"]
 
 ensure_temporary_folder()
 

@@ -4,10 +4,11 @@ import math
 import os
 import reprlib
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from recirc_core.errors import InputError
 
@@ -17,6 +18,7 @@ MAX_BETA = 2
 MAX_TEMPERATURE = 2
 MAX_RAMP = 1_000_000
 MAX_SEED = 2**63 - 1
+MAX_LOOPS = MAX_PASSES = 8
 
 
 def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
@@ -59,7 +61,7 @@ def _shown(value: object) -> str:
 
 
 class Setting(Protocol):
-    """A `Recirculation` or a trained mixer, as the public interface takes it."""
+    """A `Recirculation`, `Loops` or a trained mixer, as the public interface takes it."""
 
     @property
     def source(self) -> int: ...
@@ -79,7 +81,7 @@ class Strength(NamedTuple):
         """As plain floats and ints, so that equal settings have equal cache keys."""
         if isinstance(self.beta, str) and self.beta != "convex":
             raise InputError(f'The beta must be a number or "convex", not {self.beta!r}.')
-        alpha = real_number("strength (alpha)", self.alpha, 0, 1)
+        alpha = real_number("strength (alpha)", self.alpha, -1, 1) + 0.0  # never minus zero
         beta = self.beta if isinstance(self.beta, str) else real_number("beta", self.beta, 0, MAX_BETA)
         return Strength(alpha, beta, whole_number("ramp", self.ramp, 0, MAX_RAMP))
 
@@ -92,7 +94,8 @@ class Recirculation:
     """Mix the output of block `source` into the output of block `destination`. Blocks count from zero.
 
     `alpha` weighs the source, once scaled to the destination's norm, and grows from zero over the first `ramp`
-    tokens. `beta` weighs the destination: a number, or "convex" for one minus that token's alpha.
+    tokens. Below zero it subtracts the source. `beta` weighs the destination: a number, or "convex" for one minus
+    that token's alpha.
     """
 
     source: int
@@ -118,6 +121,78 @@ class Recirculation:
 
     def length_warning(self, tokens: int) -> None:
         """It was trained on no length."""
+
+
+@dataclass(frozen=True)
+class Loops:
+    """Several loops that share one second pass, or `passes` extra passes. These extensions are not the paper's."""
+
+    loops: Sequence[Recirculation]
+    passes: int = 1
+
+    def __post_init__(self) -> None:
+        loops = tuple(self.loops) if isinstance(self.loops, Iterable) else ()
+        if not loops or not all(isinstance(loop, Recirculation) for loop in loops):
+            raise InputError("The loops must be a list of one or more Recirculation.")
+        whole_number("number of loops", len(loops), 1, MAX_LOOPS)
+        pairs = [f"{loop.source}→{loop.destination}" for loop in loops]
+        if twice := [pair for pair in pairs if pairs.count(pair) > 1]:
+            raise InputError(f"The loop {twice[0]} is given twice.")
+        object.__setattr__(self, "loops", loops)
+        object.__setattr__(self, "passes", whole_number("number of extra passes", self.passes, 1, MAX_PASSES))
+
+    def __str__(self) -> str:
+        return " + ".join(map(str, self.loops)) + f", with {self.passes} extra passes" * (self.passes > 1)
+
+    @property
+    def source(self) -> int:
+        return max(loop.source for loop in self.loops)
+
+    @property
+    def destination(self) -> int:
+        return min(loop.destination for loop in self.loops)
+
+    def length_warning(self, tokens: int) -> None:
+        """It was trained on no length."""
+
+
+FixedSetting = Recirculation | Loops
+
+
+def combined(loops: Sequence[Recirculation], passes: int = 1) -> FixedSetting:
+    """In its simplest form, since the paper's method is stored in the formats that every release reads."""
+    whole = Loops(loops, passes)
+    return whole.loops[0] if len(whole.loops) == whole.passes == 1 else whole
+
+
+def loops_of(setting: Any) -> Sequence[Any]:
+    """Each has a source and a destination."""
+    return setting.loops if isinstance(setting, Loops) else (setting,)
+
+
+def passes_of(setting: object) -> int:
+    return setting.passes if isinstance(setting, Loops) else 1
+
+
+def parse_loops(text: str, like: Strength) -> list[Recirculation]:
+    """SOURCE:DESTINATION:ALPHA[:BETA[:RAMP]], separated by commas. `like` has the beta and ramp that are left out."""
+    loops = []
+    for written in filter(None, map(str.strip, text.split(","))):
+        parts = written.split(":")
+        try:
+            source, destination, alpha, beta, ramp = parts + ["", "", "", str(like.beta), str(like.ramp)][len(parts) :]
+            numbers = int(source), int(destination), float(alpha), parse_beta(beta), int(ramp)
+        except ValueError:
+            form = "SOURCE:DESTINATION:ALPHA, such as 14:4:0.05"
+            raise InputError(f"A loop must be written as {form}, not {_shown(written)}.") from None
+        loops.append(Recirculation(*numbers))
+    return loops
+
+
+def write_loops(loops: Iterable[Recirculation], like: Strength) -> str:
+    """As `parse_loops` reads them."""
+    parts = (list(vars(loop).values())[: 3 if loop.strength[1:] == like[1:] else 5] for loop in loops)
+    return ", ".join(":".join(map(str, each)) for each in parts)
 
 
 def check_layers(source: int, layers: int) -> None:

@@ -1,6 +1,7 @@
 """The method with no cache and none of our engine: the one reference that the tests trust."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import torch
 
@@ -65,3 +66,32 @@ def losses(stock, ids, setting):
 def largest_error(actual, expected):
     assert actual.shape == expected.shape
     return float((actual - expected).abs().max())
+
+
+@torch.no_grad()
+def with_loops(stock, ids, setting, feedback=True):
+    """Several loops and passes. Gives the logits, and the first and last passes' states [layer, token, width]."""
+    blocks, stored, logits, first = stock.get_decoder().layers, {}, [], []
+    raw, mixed = {}, {}
+
+    def after(layer, block, inputs, output):
+        raw[layer], states = output[0], output[0].clone()
+        for loop in sorted(setting.loops, key=lambda each: each.source):
+            for j in range(len(states) - 1) if loop.destination == layer else ():
+                source = stored[j][loop.source] if feedback else states[j]
+                alpha, beta = fixed_mix(loop)(j, None, None)
+                states[j] = beta * states[j] + alpha * states[j].norm() / source.norm() * source
+        mixed[layer] = states
+        return states[None]
+
+    with ExitStack() as hooks:
+        for layer, block in enumerate(blocks):
+            hooks.enter_context(block.register_forward_hook(partial(after, layer), prepend=True))
+        # The tokens that are added only give the last real ones their remaining passes.
+        for i in range(len(padded := [*ids, *[0] * setting.passes])):
+            logits.append(stock(torch.tensor([padded[: i + 1]]), use_cache=False).logits[0, -1])
+            first.append(torch.stack([raw[layer][i] for layer in range(len(blocks))]))
+            for j in range(max(i - setting.passes + 1, 0), i + 1):
+                stored[j] = {layer: output[j] for layer, output in raw.items()}
+    last = torch.stack([mixed[layer][: len(ids)] for layer in range(len(blocks))])
+    return torch.stack(logits[: len(ids)]), torch.stack(first[: len(ids)], dim=1), last

@@ -24,7 +24,7 @@ def stock_losses(stock: Any, ids: list[int]) -> Tensor:
 
 def serial_step(model: Model, setting: Recirculation, capacity: int) -> Callable[[Tensor, int], Tensor]:
     """The method at its most literal, on our kernels: a token's whole first pass, then its whole second."""
-    stack, mix, cache = model.stack, model.prepare(as_intervention(setting)).mixer, KVCache(capacity)
+    stack, mix, cache = model.stack, model.prepare(as_intervention(setting)).mixers[0], KVCache(capacity)
 
     def step(token: Tensor, position: int) -> Tensor:
         rows = stack.rows(position, 1)

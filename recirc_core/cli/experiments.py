@@ -22,7 +22,7 @@ from recirc_core.storage import load_mixer, write_atomically
 
 _FILES_HELP = "Text, PDF, Word, JSON lines or CSV files. With none, the bundled passages."
 _PAIR = {"source": opt.Source, "destination": opt.Destination}
-_SETTING = _PAIR | {"alpha": opt.Alpha, "beta": opt.Beta, "ramp": opt.Ramp}
+_SETTING = _PAIR | {"alpha": opt.Alpha, "beta": opt.Beta, "ramp": opt.Ramp, "loop": opt.LoopList, "passes": opt.Passes}
 # For each type that is given as files: the type on the command line.
 _PATHS: dict[object, object] = dict.fromkeys([Dataset, Dataset | None, Sequence[Dataset]], list[Path] | None)
 _PATHS[TextFile | None] = Path | None

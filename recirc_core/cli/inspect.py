@@ -31,6 +31,8 @@ def inspect(
     alpha: opt.Alpha = None,
     beta: opt.Beta = None,
     ramp: opt.Ramp = None,
+    loop: opt.LoopList = None,
+    passes: opt.Passes = None,
     mixer: opt.MixerName = None,
     model: opt.ModelName = None,
     device: opt.Device = "auto",
@@ -45,7 +47,7 @@ def inspect(
     check_output(out, [model, mixer])
     trained = None if mixer is None else load_mixer(mixer)
     info = choose_model(trained.base.model if trained and model is None else model)
-    intervention = as_intervention(choose_setting(info, source, destination, alpha, beta, ramp, trained))
+    intervention = as_intervention(choose_setting(info, source, destination, alpha, beta, ramp, loop, passes, trained))
     context = LazyContext(info.name, device, dtype)
     views: dict[str, Callable[..., Job[Any]]] = {"meter": sense_meter, "lens": lens, "ripple": ripple}
     if not find_word(word or text, None, bundled_words()):

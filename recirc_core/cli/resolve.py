@@ -15,7 +15,17 @@ from recirc_core.experiments import Context
 from recirc_core.models import Model, hardware
 from recirc_core.models.loading import load
 from recirc_core.serving.catalog import ModelInfo, default_model
-from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
+from recirc_core.settings import (
+    PAPER_ALPHA,
+    Recirculation,
+    Strength,
+    check_layers,
+    combined,
+    loops_of,
+    parse_beta,
+    parse_loops,
+    passes_of,
+)
 from recirc_core.storage import DiskCache, TrainedMixer
 
 
@@ -49,15 +59,27 @@ def choose_setting(
     alpha: float | None = None,
     beta: str | None = None,
     ramp: int | None = None,
+    loop: list[str] | None = None,
+    passes: int | None = None,
     mixer: TrainedMixer | None = None,
 ) -> Any:
-    """The mixer, or else the model's preset with whatever the flags change."""
+    """The mixer, or else the given loops, or else the model's preset with whatever the flags change."""
     flags = {"alpha": alpha, "beta": None if beta is None else parse_beta(beta), "ramp": ramp}
     changes: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
-    if mixer and (changes or source is not None or destination is not None):
+    if mixer and (changes or loop or any(each is not None for each in (source, destination, passes))):
         raise InputError("A mixer has its own layers and strength: give either --mixer or a setting, not both.")
     if (source is None) != (destination is None):
         raise InputError("Give both --source and --destination, or neither to use the model's preset.")
-    setting = info.settings[0].setting if source is None else Recirculation(source, destination or 0, PAPER_ALPHA)
+    if loop and source is None and alpha is not None:
+        raise InputError("Each --loop has its own strength, so --alpha needs --source and --destination beside it.")
+    loops = [] if source is None else [replace(Recirculation(source, destination or 0, PAPER_ALPHA), **changes)]
+    loops += parse_loops(",".join(loop or []), Strength()._replace(**changes))
+    if not (loops or loop):
+        preset = info.settings[0].setting
+        loops, passes = (
+            [replace(each, **changes) for each in loops_of(preset)],
+            passes_of(preset) if passes is None else passes,
+        )
+    setting = combined(loops, 1 if passes is None else passes)
     check_layers(setting.source, info.layers)
-    return mixer or replace(setting, **changes)
+    return mixer or setting

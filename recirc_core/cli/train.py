@@ -16,11 +16,11 @@ from recirc_core.data import Dataset, from_files, split_for_training
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import Bos, formatting
-from recirc_core.experiments.train import evaluate_held_out, fine_tune, train_mixer
+from recirc_core.experiments.train import evaluate_held_out, evaluations, fine_tune, train_mixer
 from recirc_core.models import PAPER_START
-from recirc_core.settings import parse_beta
+from recirc_core.settings import Loops, loops_of, parse_beta
 from recirc_core.storage import csv_export, write_atomically
-from recirc_core.storage.mixers import CARD, WEIGHTS
+from recirc_core.storage.mixers import CARD, CONTROL, WEIGHTS
 from recirc_core.storage.schemas import Evaluation, LossCurve
 from recirc_core.training.config import MemoryOptions, MixerConfig, train_config
 from recirc_core.training.data import prepare_data
@@ -46,6 +46,9 @@ def train(
     alpha: Annotated[float | None, Option(help="Where a mixer starts (0.1), or the fixed strength (0.07).")] = None,
     beta: Annotated[str | None, Option(help="Where a mixer starts (0.9), or the fixed beta (1).")] = None,
     ramp: opt.Ramp = None,
+    loop: opt.LoopList = None,
+    passes: opt.Passes = None,
+    control: Annotated[bool, Option(help="Also train and judge the no-feedback control.")] = True,
     learning_rate: Annotated[float | None, Option(help="By default the paper's for the variant.")] = None,
     anneal: Annotated[bool, Option("--anneal", help="Lower the learning rate linearly to zero.")] = False,
     rounds: Annotated[int | None, Option(help="Rounds that the gradient goes through: 2 by default.")] = None,
@@ -67,7 +70,7 @@ def train(
     """Train a mixer for adaptive recirculation, and judge it on held-out text."""
     sizes = {"steps": steps, "window": window, "short_window": short_window, "batch": batch, "rounds": rounds}
     config = train_config(variant, **sizes, learning_rate=learning_rate, anneal=anneal, bos=bos, seed=seed)
-    for name in (CURVE_FILE, CARD, WEIGHTS):
+    for name in (CURVE_FILE, CARD, WEIGHTS, CONTROL):
         check_output(out / name, [*files, *(held_out or []), *(also or [])])
 
     def read(paths: list[Path]) -> Dataset:
@@ -79,25 +82,30 @@ def train(
     judged_on = [(unseen, size) for size in (config.window, *(also_window or []))]
     judged_on += [(read([path]), config.window) for path in also or []]
     info, method = choose_model(model), None
-    if variant == "fixed" or variant == "fine-tuning":
-        setting = choose_setting(info, source, destination, alpha, beta, ramp)
-    else:
-        setting = choose_setting(info, source, destination)
-        method = MixerConfig(setting.source, setting.destination, variant, _start(alpha, beta, ramp))
+    strength = (alpha, beta, ramp) if variant in ("fixed", "fine-tuning") else (None, None, None)
+    setting = choose_setting(info, source, destination, *strength, loop, passes)
+    if variant != "fixed":
+        if isinstance(setting, Loops) and (loop or passes):
+            raise InputError("Only one loop with one second pass can be trained. Several are for --variant fixed.")
+        setting = loops_of(setting)[0]
+    if variant != "fixed" and variant != "fine-tuning":
+        start = _start(setting.alpha if loop else alpha, beta, ramp)
+        method = MixerConfig(setting.source, setting.destination, variant, start)
 
     context, memory, curve = LazyContext(info.name, device, dtype), MemoryOptions(micro_batch, recompute), LossCurve()
     data = with_progress(prepare_data(context.model, config, training, judged_on, held_out_tokens))
     overlaps = [formatting.overlap(windows.overlap(data.seen), windows.use.name) for windows in data.evaluation_sets]
     warn(dict.fromkeys([*data.warnings(), *filter(None, overlaps)]))
     if method:
-        mixer = with_progress(train_mixer(context, method, config, data, memory, out))
+        mixer = with_progress(train_mixer(context, method, config, data, memory, out, control=control))
         curve, results = mixer.curve, mixer.held_out
         write_atomically(out / CURVE_FILE, csv_export.to_csv(csv_export.curve_table(curve)))
         warn([f"Saved the mixer in {out}"])
     elif variant == "fine-tuning":
-        curve, results = with_progress(fine_tune(context, setting, config, data, memory, out))
+        curve, results = with_progress(fine_tune(context, setting, config, data, memory, out, control=control))
     else:
-        results = with_progress(evaluate_held_out(context, as_intervention(setting), data))
+        judged = with_progress(evaluate_held_out(context, as_intervention(setting), data, control=control))
+        results = evaluations(context, data, judged)
     warn(formatting.warnings(results[0].provenance, bos, *(result.temperature for result in results)))
     _report(variant, curve, results, as_json)
 
@@ -124,8 +132,10 @@ def _report(variant: Row, curve: LossCurve, results: tuple[Evaluation, ...], as_
         print(f"\n{formatting.held_out(result)}\n{formatting.figures(result.change)}")
         if result.temperature:
             print(formatting.temperature(result.temperature))
+        print(formatting.feedback(result.control) or formatting.NO_CONTROL)
         for stretch in result.by_position:
-            print(f"  tokens {stretch.first}–{stretch.last}:", formatting.effect(stretch))
+            beyond = f"; against the control {formatting.effect(left)}" if (left := stretch.beyond_control) else ""
+            print(f"  tokens {stretch.first}–{stretch.last}: {formatting.effect(stretch)}{beyond}")
 
 
 def _bars(losses: np.ndarray) -> str:

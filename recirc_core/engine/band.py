@@ -1,4 +1,4 @@
-"""The band, from just above the destination to the source, is the only recurrent part. Two ways to solve it."""
+"""The band, from above the lowest destination to the highest source, is all that recurs. Two ways to solve it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,14 +9,15 @@ from torch import Tensor
 
 from recirc_core.engine.attention import KVCache
 from recirc_core.engine.intervention import Intervention
-from recirc_core.engine.mixing import STRONGEST_PARALLEL, Mixer, at_least_float32
-from recirc_core.engine.stack import Stack
+from recirc_core.engine.mixing import STRONGEST_PARALLEL, at_least_float32
+from recirc_core.engine.stack import Rows, Stack
 from recirc_core.jobs import Steps, uncounted
 
 
 class BandOutput(NamedTuple):
-    second: Tensor  # [batch, tokens, width]: every token's second pass
-    first: Tensor  # the first pass, z_s, of at least as many of the last tokens as were asked for
+    second: Tensor  # [batch, tokens, width]: every token's last pass
+    first: Tensor  # the first pass of at least as many of the last tokens as were asked for
+    sources: Tensor  # [loops, batch, tokens, width]: for the next pass of the last tokens, as decoding takes them up
     rounds: tuple[int, ...] = ()  # for each chunk; empty if the exact band ran
 
 
@@ -31,30 +32,50 @@ class Schedule:
     fixed_rounds: int | None = None  # for measuring only: this many rounds, whatever the error
 
 
-def exact_band(
-    run: Callable[[Tensor, int], Tensor], mix: Mixer, z_d: Tensor, work: int, start: int = 0
-) -> Steps[BandOutput]:
-    """A token at a time. `run` takes consecutive rows, from a given position, through the band.
+def band_pass(
+    stack: Stack, intervention: Intervention, z_d: Tensor, sources: Tensor, rows: Rows, cache: KVCache | None
+) -> Steps[tuple[Tensor, Tensor]]:
+    """Rows through the band. Those that have `sources` come first and are mixed, and the rest are first passes.
 
-    Each step is an ordinary causal call on two rows: the second pass of one token, then the first pass of the next.
+    Returns the band's output, and every row's sources for its next pass.
     """
-    positions = torch.arange(start, start + z_d.shape[1], device=z_d.device)
-    second, z_s = torch.empty_like(z_d), torch.empty_like(z_d)
-    z_s[:, :1] = run(z_d[:, :1], start)
-    for t in range(z_d.shape[1]):
-        this, following = slice(t, t + 1), slice(t + 1, t + 2)
-        mixed = mix(z_d[:, this], z_s[:, this], positions[this])
-        output = run(torch.cat([mixed, z_d[:, following]], dim=1), start + t)
-        second[:, this], z_s[:, following] = output[:, :1], output[:, 1:]
-        yield work
-    return BandOutput(second, z_s)
+    positions, outputs = rows.positions[0], {}
+    hidden = intervention.mix(intervention.destination, z_d, sources, positions)
+    for layer in intervention.band:
+        outputs[layer] = stack.block(layer, hidden, rows, cache)
+        hidden = intervention.mix(layer, outputs[layer], sources, positions)
+        yield 0
+    return hidden, torch.stack([outputs[loop.source] for loop in intervention.loops])
+
+
+def no_sources(z_d: Tensor) -> Tensor:
+    return z_d[None, :, :0]
+
+
+# `band_pass` on consecutive rows: from their z_d, the leading rows' sources and the first row's position.
+Step = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+
+
+def exact_band(step: Step, z_d: Tensor, passes: int, work: int, start: int = 0) -> Steps[BandOutput]:
+    """A token at a time. Step t is an ordinary causal call on tokens t - passes to t, each on its next pass."""
+    count, sources = z_d.shape[1], no_sources(z_d)
+    last, first = torch.empty_like(z_d), torch.empty_like(z_d)
+    for t in range(count + passes):
+        oldest = max(t - passes, 0)
+        output, sources = step(z_d[:, oldest : t + 1], sources, start + oldest)
+        if t >= passes:
+            last[:, oldest], sources = output[:, 0], sources[:, :, 1:]
+        if t < count:
+            first[:, t], pending = output[:, -1], sources
+            yield work
+    return BandOutput(last, first, pending)
 
 
 def parallel_band(
     stack: Stack, intervention: Intervention, z_d: Tensor, wanted: int, cache: KVCache, schedule: Schedule
 ) -> Steps[BandOutput | None]:
     """A chunk at a time, with first passes for the last `wanted` tokens. None if rounds can't be trusted."""
-    if intervention.mixer.fixed_share > STRONGEST_PARALLEL:
+    if _too_strong(sum(mixer.fixed_share for mixer in intervention.mixers)):
         return None
     count = z_d.shape[1]
     chunks: list[BandOutput] = []
@@ -65,41 +86,54 @@ def parallel_band(
         if (chunk := (yield from uncounted(settling))) is None:
             yield -start * len(intervention.band)
             return None
-        chunks.append(chunk)
+        chunks.append(chunk._replace(sources=chunk.sources[:, :, -1:].clone()))
         yield states.shape[1] * len(intervention.band)
-    seconds, firsts, rounds = zip(*chunks, strict=True)
-    return BandOutput(torch.cat(seconds, dim=1), torch.cat(firsts, dim=1), sum(rounds, ()))
+    seconds, firsts, sources, rounds = zip(*chunks, strict=True)
+    return BandOutput(torch.cat(seconds, dim=1), torch.cat(firsts, dim=1), sources[-1], sum(rounds, ()))
+
+
+def _too_strong(share: float) -> bool:
+    return round(share, 9) > STRONGEST_PARALLEL
 
 
 def _settle(
     stack: Stack, intervention: Intervention, z_d: Tensor, start: int, wanted: int, cache: KVCache, schedule: Schedule
 ) -> Steps[BandOutput | None]:
-    """Iterate z_s to its fixed point, from the guess of a plain pass."""
-    count = z_d.shape[1]
-    positions = torch.arange(start, start + count, device=z_d.device)
-    z_s, _ = yield from stack.chunk(intervention.band, z_d, z_d[:, :0], start, cache)
-    if (share := intervention.mixer.share(z_d, z_s, positions)) > STRONGEST_PARALLEL:
+    """Iterate the sources to their fixed point, from the guess of a plain pass."""
+    count, alone = z_d.shape[1], stack.rows(start, z_d.shape[1])
+
+    def one_round(sources: Tensor, probed: int, number: int) -> Steps[BandOutput]:
+        hidden, rows = torch.cat([z_d, z_d[:, count - probed :]], dim=1), stack.rows(start, count, probed)
+        hidden, sources = yield from band_pass(stack, intervention, hidden, sources, rows, cache)
+        return BandOutput(hidden[:, :count], hidden[:, count:], sources[:, :, count:], (number,))
+
+    if not intervention.feeds_back:
+        return (yield from one_round(z_d.expand(len(intervention.loops), -1, -1, -1), min(wanted, count), 1))
+    _, sources = yield from band_pass(stack, intervention, z_d, no_sources(z_d), alone, cache)
+    share = sum(
+        mixer.share(z_d, z_s, alone.positions[0]) for mixer, z_s in zip(intervention.mixers, sources, strict=True)
+    )
+    if _too_strong(share):
         return None
     convergence = _Convergence(schedule.tolerance, share, z_d.dtype)
-    for round_number in range(1, (schedule.fixed_rounds or schedule.most_rounds) + 1):
+    for number in range(1, (schedule.fixed_rounds or schedule.most_rounds) + 1):
         # Unwanted first passes serve only the next round, so a round that is foreseen to be the last drops them.
-        probes = z_d[:, max(0, count - wanted) :] if convergence.settles_within(1) else z_d
-        mixed = intervention.mixer(z_d, z_s, positions)
-        second, first = yield from stack.chunk(intervention.band, mixed, probes, start, cache)
-        if first.shape[1] < count or round_number == schedule.fixed_rounds:
-            return BandOutput(second, first, (round_number,))
+        probed = min(wanted, count) if convergence.settles_within(1) else count
+        output = yield from one_round(sources, probed, number)
+        if probed < count or number == schedule.fixed_rounds:
+            return output
         if schedule.fixed_rounds is None:
-            convergence.observe(z_s, first)
+            convergence.observe(sources, output.sources)
             if convergence.settles_within(0):
-                return BandOutput(second, first, (round_number,))
-            if round_number > 1 and not convergence.contraction <= schedule.slowest_contraction:
+                return output
+            if number > 1 and not convergence.contraction <= schedule.slowest_contraction:
                 break
-        z_s = first
+        sources = output.sources
     return None
 
 
 class _Convergence:
-    """Estimates the error left after a round from how far z_s moved, and how fast that movement shrinks."""
+    """Estimates the error left after a round from how far the sources moved, and how fast that movement shrinks."""
 
     def __init__(self, tolerance: float, share: float, dtype: torch.dtype) -> None:
         self.tolerance, self.share, self.rounds = tolerance, share, 0

@@ -34,10 +34,11 @@ def exact_bands(stack: Stack, bands: Sequence[range], mix: Mixer, z_d: Tensor) -
     }
     cache = KVCache(z_d.shape[1])
 
-    def run(hidden: Tensor, start: int) -> Tensor:
-        rows, hidden = stack.rows(start, hidden.shape[1]), hidden.clone()
+    def step(hidden: Tensor, sources: Tensor, start: int) -> tuple[Tensor, Tensor]:
+        rows, hidden, mixed = stack.rows(start, hidden.shape[1]), hidden.clone(), sources.shape[2]
+        hidden[:, :mixed] = mix(hidden[:, :mixed], sources[0], rows.positions[0, :mixed])
         for block, items in members.items():
             hidden.index_copy_(0, items, stack.block(block, hidden.index_select(0, items), rows, cache))
-        return hidden
+        return hidden, hidden[None]
 
-    return (yield from exact_band(run, mix, z_d, sum(map(len, bands))))
+    return (yield from exact_band(step, z_d, 1, sum(map(len, bands))))

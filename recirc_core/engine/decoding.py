@@ -1,4 +1,4 @@
-"""One token at a time. With feedback, a step carries the last token's second pass beside the new token's first."""
+"""One token at a time. With feedback, a step carries the last tokens' extra passes beside the new token's first."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from recirc_core.engine.attention import KVCache
+from recirc_core.engine.band import band_pass
 from recirc_core.engine.intervention import Intervention
-from recirc_core.engine.prefill import PrefillOutput
+from recirc_core.engine.prefill import Pending, PrefillOutput
 from recirc_core.engine.stack import Stack
+from recirc_core.jobs import finish
 
 
 @dataclass
@@ -17,7 +19,15 @@ class DecodeState:
 
     cache: KVCache
     position: Tensor  # [1]: where the next token will stand
-    mixed: Tensor | None  # [batch, 1, width]: z' of the token before it
+    pending: Pending | None
+
+    def keep(self, z_d: Tensor, sources: Tensor, passes: int) -> None:
+        """Of a step's rows, all but one that has had its last pass."""
+        if self.pending and z_d.shape[1] > passes:
+            self.pending.z_d.copy_(z_d[:, 1:])
+            self.pending.sources.copy_(sources[:, :, 1:])
+        else:
+            self.pending = Pending(z_d, sources)
 
 
 def step(
@@ -26,15 +36,16 @@ def step(
     """Logits [batch, vocabulary] after token [batch, 1]. The host never waits, and fixed bounds fix all shapes."""
     position, cache = state.position, state.cache
     alone = stack.rows_at(position, position, earliest, slot_limit)
-    if intervention is None or state.mixed is None:
+    if intervention is None or state.pending is None:
         hidden = stack.run(range(stack.depth), stack.embed(token), alone, cache)
     else:
-        positions = torch.cat([position - 1, position])
-        pair = stack.rows_at(positions, positions, earliest, slot_limit)
         z_d = stack.run(range(intervention.destination + 1), stack.embed(token), alone, cache)
-        hidden = stack.run(intervention.band, torch.cat([state.mixed, z_d], dim=1), pair, cache)
-        state.mixed.copy_(intervention.mixer(z_d, hidden[:, 1:], position))
-        hidden = stack.run(range(intervention.source + 1, stack.depth), hidden, pair, cache)
+        z_d = torch.cat([state.pending.z_d, z_d], dim=1)
+        positions = position + torch.arange(1 - z_d.shape[1], 1, device=position.device)
+        rows = stack.rows_at(positions, positions, earliest, slot_limit)
+        hidden, sources = finish(band_pass(stack, intervention, z_d, state.pending.sources, rows, cache))
+        state.keep(z_d, sources, intervention.passes)
+        hidden = stack.run(range(intervention.source + 1, stack.depth), hidden, rows, cache)
     position.add_(1)
     return stack.lm_head.logits(hidden[:, -1])
 
@@ -46,11 +57,12 @@ class Decoder:
         self, stack: Stack, intervention: Intervention | None, prefilled: PrefillOutput, cache: KVCache, tokens: int
     ) -> None:
         self.stack, self.intervention, self.tokens, self.batch = stack, intervention, tokens, len(prefilled.hidden)
-        self.state = DecodeState(cache, torch.tensor([tokens], device=stack.device), prefilled.mixed)
+        self.state = DecodeState(cache, torch.tensor([tokens], device=stack.device), prefilled.pending)
+        self.passes = intervention.passes if intervention else 0
 
     def __call__(self, token: Tensor) -> Tensor:
         self.tokens += 1
-        return step(self.stack, self.intervention, self.state, token, self.tokens - 2, self.tokens)
+        return step(self.stack, self.intervention, self.state, token, self.tokens - 1 - self.passes, self.tokens)
 
 
 class Sampler:

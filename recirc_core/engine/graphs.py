@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from recirc_core.engine.attention import KVCache
 from recirc_core.engine.decoding import Decoder, DecodeState, step
+from recirc_core.engine.intervention import Intervention
 from recirc_core.engine.stack import Stack
 
 # Turns a step into a function that does the same again on the same tensors. It may run the step to do so.
@@ -40,12 +41,12 @@ def capture_cuda(run: Callable[[], Tensor]) -> Callable[[], Tensor]:
 
 
 class CapturedStep:
-    """A step over tensors of its own, into which any decoder of the same pair, kind of mixer and size can be loaded."""
+    """A step over tensors of its own, which takes any decoder of the same loops, kinds of mixer and size."""
 
     def __init__(self, decoder: Decoder, capacity: int, capture: Capture) -> None:
         stack, state, given = decoder.stack, decoder.state, decoder.intervention
-        intervention = given and replace(given, mixer=copy.deepcopy(given.mixer))
-        own = DecodeState(KVCache(capacity), state.position.clone(), copy.deepcopy(state.mixed))
+        intervention = given and replace(given, mixers=copy.deepcopy(given.mixers))
+        own = DecodeState(KVCache(capacity), state.position.clone(), copy.deepcopy(state.pending))
         token = torch.zeros((decoder.batch, 1), dtype=torch.long, device=stack.device)
         self.intervention, self.state, self.token = intervention, own, token
 
@@ -54,7 +55,7 @@ class CapturedStep:
 
         self.load(decoder)
         self.replay = capture(eager)
-        # Two steps, since a graph that froze the position or the mixed state gets the first one right.
+        # Two steps, since a graph that froze the position or the pending states gets the first one right.
         expected, actual = (self._two_steps(decoder, run) for run in (eager, self.replay))
         tolerance = 1e-4 if stack.dtype == torch.float32 else 2e-2
         if not (actual - expected).norm() <= tolerance * expected.norm():
@@ -70,19 +71,21 @@ class CapturedStep:
         for block, (keys, values) in decoder.state.cache.blocks.items():
             self.state.cache.write(block, slots, keys[:, :, : decoder.tokens], values[:, :, : decoder.tokens])
         self.state.position.copy_(decoder.state.position)
-        if self.state.mixed is not None and decoder.state.mixed is not None:
-            self.state.mixed.copy_(decoder.state.mixed)
+        for own, given in zip(self.state.pending or (), decoder.state.pending or (), strict=True):
+            own.copy_(given)
         if self.intervention and decoder.intervention:
-            self.intervention.mixer.load_state_dict(decoder.intervention.mixer.state_dict())
+            for mixer, given_mixer in zip(self.intervention.mixers, decoder.intervention.mixers, strict=True):
+                mixer.load_state_dict(given_mixer.state_dict())
 
     def __call__(self, token: Tensor) -> Tensor:
         self.token.copy_(token)
         return self.replay()
 
 
-def _layout(mixer: nn.Module) -> object:
-    """Mixers that agree in this can share a graph."""
-    return type(mixer), [tensor.shape for tensor in mixer.state_dict().values()]
+def _layout(intervention: Intervention) -> object:
+    """Interventions that agree in this can share a graph."""
+    mixers = [(type(mixer), [each.shape for each in mixer.state_dict().values()]) for mixer in intervention.mixers]
+    return intervention.loops, intervention.passes, mixers
 
 
 class GraphPool:
@@ -106,9 +109,9 @@ class GraphPool:
         """A captured step that goes on from the decoder, or else the decoder itself."""
         # Powers of two, so that few sizes are captured, with room for the two steps of the check.
         capacity = max(SMALLEST_CAPACITY, 1 << (decoder.tokens + new_tokens + 1).bit_length())
-        intervention = decoder.intervention
-        key = (intervention and (intervention.loops, _layout(intervention.mixer)), decoder.batch, capacity)
-        captured = self._take(key) or self._capture(decoder, capacity)
+        key = (decoder.intervention and _layout(decoder.intervention), decoder.batch, capacity)
+        # Until the text is as long as the pipeline of passes, each step has one more row than the last.
+        captured = None if decoder.tokens < decoder.passes else self._take(key) or self._capture(decoder, capacity)
         if captured is None:
             yield decoder
             return

@@ -63,7 +63,8 @@ class FixedMixer(Mixer):
         super().__init__()
         rows = [(alpha, 1, 1, ramp) if beta == "convex" else (alpha, beta, 0, ramp) for alpha, beta, ramp in strengths]
         self.coefficients = nn.Buffer(torch.tensor(rows, dtype=torch.float32).T[:, :, None, None])
-        self.fixed_share = max(a if b == "convex" else a / min(a + b, 1) if a + b else 1 for a, b, _ in strengths)
+        sizes = [(abs(alpha), beta) for alpha, beta, _ in strengths]
+        self.fixed_share = max(a if b == "convex" else a / min(a + b, 1) if a + b else 1 for a, b in sizes)
 
     def share(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> float:
         return self.fixed_share
@@ -81,10 +82,8 @@ class SelectiveMixer(Mixer):
         super().__init__()
         self.mixer, self.chosen = mixer, chosen
 
-    def weights(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        alpha, beta = self.mixer.weights(z_d, z_s, positions)
-        chosen = self.chosen[:, positions, None]
-        return torch.where(chosen, alpha, 0), torch.where(chosen, beta, 1)
+    def forward(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> Tensor:
+        return torch.where(self.chosen[:, positions, None], self.mixer(z_d, z_s, positions), z_d)
 
 
 class NoFeedbackMixer(Mixer):

@@ -1,27 +1,35 @@
 """Prefill of a known text: the blocks below the band, the band, then the blocks above it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from recirc_core.engine.attention import KVCache
-from recirc_core.engine.band import BandOutput, Schedule, exact_band, parallel_band
+from recirc_core.engine.band import BandOutput, Schedule, band_pass, exact_band, parallel_band
 from recirc_core.engine.intervention import Intervention
 from recirc_core.engine.stack import Stack
-from recirc_core.jobs import Steps
+from recirc_core.jobs import Steps, finish
 
 CPU_CHUNK, ACCELERATOR_CHUNK = 256, 2048
 # On fewer tokens than this, rounds save next to nothing.
 SHORTEST_PARALLEL = 16
 
 
+class Pending(NamedTuple):
+    """The last tokens, which take their next pass beside the token that follows."""
+
+    z_d: Tensor  # [batch, tokens, width]
+    sources: Tensor  # [loops, batch, tokens, width]
+
+
 @dataclass(frozen=True)
 class PrefillOutput:
     hidden: Tensor  # [batch, wanted, width]: first passes of the last tokens, out of the last block
-    mixed: Tensor | None = None  # [batch, 1, width]: the last token's z'
+    pending: Pending | None = None
     rounds: tuple[int, ...] = ()
-    z_s: Tensor | None = None  # [batch, wanted, width]
+    z_s: Tensor | None = None  # [batch, wanted, width], with one second pass
 
 
 def default_schedule(stack: Stack) -> Schedule:
@@ -55,12 +63,11 @@ def recirculate(
 ) -> Steps[PrefillOutput]:
     """Everything above the destination."""
     band = yield from _band(stack, z_d, intervention, schedule, wanted, cache)
-    above = range(intervention.source + 1, stack.depth)
-    z_s = band.first[:, -wanted:]
-    _, hidden = yield from paired_pass(stack, above, band.second, z_s, cache)
-    end = z_d.shape[1] + (cache.prefix if cache else 0)
-    last = torch.arange(end - 1, end, device=z_d.device)
-    return PrefillOutput(hidden, intervention.mixer(z_d[:, -1:], z_s[:, -1:], last), band.rounds, z_s)
+    first, pending = band.first[:, -wanted:], Pending(z_d[:, -intervention.passes :].clone(), band.sources.clone())
+    if intervention.passes > 1:
+        return PrefillOutput(first, pending)
+    _, hidden = yield from paired_pass(stack, range(intervention.source + 1, stack.depth), band.second, first, cache)
+    return PrefillOutput(hidden, pending, band.rounds, first)
 
 
 def plain_pass(stack: Stack, blocks: range, hidden: Tensor, cache: KVCache | None = None) -> Steps[Tensor]:
@@ -92,13 +99,20 @@ def _band(
     stack: Stack, z_d: Tensor, intervention: Intervention, schedule: Schedule | None, wanted: int, cache: KVCache | None
 ) -> Steps[BandOutput]:
     cache = cache or KVCache(slots_needed(z_d.shape[1]))
-    if schedule and z_d.shape[1] >= SHORTEST_PARALLEL:
+    if not intervention.feeds_back:  # With no recurrence, one round is exact.
+        schedule = default_schedule(stack)
+    if schedule and intervention.passes == 1 and z_d.shape[1] >= SHORTEST_PARALLEL:
         settled = yield from parallel_band(stack, intervention, z_d, wanted, cache, schedule)
         if settled:
             return settled
 
-    # From the first token even if some chunks did settle: feedback this strong would amplify their small errors.
-    def run(hidden: Tensor, start: int) -> Tensor:
-        return stack.run(intervention.band, hidden, stack.rows(start, hidden.shape[1]), cache)
+    # With more passes, a token attends to passes that are not the last, so the blocks above must keep step too.
+    above = range(intervention.source + 1, stack.depth if intervention.passes > 1 else 0)
 
-    return (yield from exact_band(run, intervention.mixer, z_d, len(intervention.band), cache.prefix))
+    def step(hidden: Tensor, sources: Tensor, start: int) -> tuple[Tensor, Tensor]:
+        rows = stack.rows(start, hidden.shape[1])
+        hidden, sources = finish(band_pass(stack, intervention, hidden, sources, rows, cache))
+        return stack.run(above, hidden, rows, cache), sources
+
+    # From the first token even if some chunks did settle: feedback this strong would amplify their small errors.
+    return (yield from exact_band(step, z_d, intervention.passes, len(intervention.band) + len(above), cache.prefix))

@@ -14,10 +14,10 @@ from recirc_core.jobs import Steps
 
 
 class States(NamedTuple):
-    """Each block's output, as [..., layer, token, width]. The second pass begins with the mix, at the destination."""
+    """Each block's output, as [..., layer, token, width]. The second pass is after mixing, at a destination."""
 
     first: Tensor
-    second: Tensor  # equal to the first below the destination
+    second: Tensor  # equal to the first below the destination; of several extra passes, the last
 
 
 class Tap:
@@ -45,8 +45,13 @@ class _TappedStack(Stack):
     tap: Tap = field(kw_only=True)
 
     def block(self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:
-        output = super().block(index, hidden, rows, cache)
-        self.tap.record(index, output, rows.positions[0], rows.views[self.kinds[index]].slots)
+        output, place = (
+            super().block(index, hidden, rows, cache),
+            (rows.positions[0], rows.views[self.kinds[index]].slots),
+        )
+        if index:  # What enters is the output of the block below, after any mixing.
+            self.tap.record(index - 1, hidden, *place)
+        self.tap.record(index, output, *place)
         return output
 
 
@@ -57,11 +62,4 @@ def read_states(stack: Stack, ids: Tensor, intervention: Intervention | None, wa
     tap = Tap(stack.depth, end - wanted, end)
     yield from prefill(_TappedStack(**vars(stack), tap=tap), ids, intervention, None, wanted, None)
     assert tap.states
-    if intervention:
-        z_d, z_s = (
-            tap.states.first[:, at].to(stack.device, stack.dtype)
-            for at in (intervention.destination, intervention.source)
-        )
-        mixed = intervention.mixer(z_d, z_s, torch.arange(end - wanted, end, device=stack.device))
-        tap.states.second[:, intervention.destination] = mixed.cpu()
     return tap.states

@@ -14,6 +14,7 @@ from recirc_core.jobs import Job, Meter, Progress
 from recirc_core.models import Chosen, GenerationRequest, Model, Prefilled, hardware
 from recirc_core.models.tokenizer import Prompt, TextStream
 from recirc_core.records import validated
+from recirc_core.stats import SHORTEST_TO_JUDGE
 from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, Answer, Answers, Request, Role, Run, Timing
 
 MAX_PROMPT_TOKENS = 16_384
@@ -82,7 +83,8 @@ def run_request(context: Context, request: Request) -> Job[Run]:
     roles += ["answer"] * len(plain.ids)
     bos = request.bos or ids[: len(model.tokenizer.bos)] == model.tokenizer.bos
     windows = Windows([Window(ids, 0)], "your prompt", bos=bos)
-    score = yield from score_windows(context, windows, intervention, request.prefill, roles)
+    control = roles.count("own") >= SHORTEST_TO_JUDGE
+    score = yield from score_windows(context, windows, intervention, request.prefill, roles, control)
     length = len(prompt.ids)
     return Run(request=request, prompt_tokens=length, answers=answers(), exact_prefill_seconds=exact, score=score)
 

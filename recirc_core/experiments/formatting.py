@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from recirc_core.data import TextUse
 from recirc_core.records import count_of
-from recirc_core.stats import SHORTEST_TO_JUDGE, Change, Effect, TemperatureControl
+from recirc_core.stats import SHORTEST_TO_JUDGE, Change, Effect, FeedbackControl, TemperatureControl
 from recirc_core.storage.schemas import Evaluation, MixerCard, Provenance, Run, Score, Timing
 
 NO_BOS_WARNING = (
@@ -14,6 +14,7 @@ TRAILING_SPACE_WARNING = (
     "The prompt ends in a space, which often derails a model: it expects each word to bring its own. Try without it."
 )
 NOTABLE_OVERLAP = 0.02  # Unrelated texts share a few stock phrases.
+NO_CONTROL = "Its no-feedback control was not trained, so nothing says how much of its effect is owed to feedback."
 BEST_CELL_WARNING = "The best of many cells is partly luck, so judge it on other text."
 TEMPERATURE_LIMIT_WARNING = (
     "The best temperature lies beyond those that were tried, so some of what is left may still be owed to temperature."
@@ -82,8 +83,29 @@ def temperature(control: TemperatureControl | None) -> str:
     )
 
 
+def feedback(control: FeedbackControl | None) -> str:
+    if control is None:
+        return ""
+    if control.after_temperature is None:
+        return f"The no-feedback control changes perplexity by {effect(control.alone)}."
+    left, tuned = control.remaining, control.after_temperature
+    finding = "Nothing is shown to be owed to feedback."
+    if left.helps and tuned.helps:
+        finding = "That much is owed to feedback."
+    elif left.harms:
+        finding = "The feedback itself does harm."
+    alone = f"alone changes perplexity by {effect(control.alone)}"
+    if control.alone.change_percent == 0:
+        alone = "is the plain model itself, for this setting"
+    return (
+        f"The no-feedback control {alone}. Against that control, recirculation changes perplexity by {effect(left)}, "
+        f"or by {effect(tuned)} with each at its best temperature. {finding}"
+    )
+
+
 def score(result: Score) -> str:
     lines = [verdict(result.change), figures(result.change) if result.change else "", temperature(result.temperature)]
+    lines.append(feedback(result.control))
     return "\n".join([*filter(None, lines), f"{result.setting} ({scoring_way(result)}), {machine(result.provenance)}."])
 
 

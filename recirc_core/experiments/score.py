@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Annotated
 
 import numpy as np
 
 from recirc_core.data import DEFAULT_WINDOW, HELD_OUT_PASSAGES, Cutter, Dataset, Windows
 from recirc_core.engine import Intervention
+from recirc_core.errors import InputError
 from recirc_core.experiments import Bos, Context, MaxTokens, PrefillMode, Summary, WindowSize, experiment, formatting
-from recirc_core.experiments.evaluator import Measurements, evaluate
+from recirc_core.experiments.evaluator import Measurements, control_of, evaluate
 from recirc_core.jobs import Job
 from recirc_core.settings import Prefill
 from recirc_core.storage import csv_export
@@ -23,7 +25,9 @@ def _summary(result: Score) -> Summary:
 
 
 def _to_json(result: Score) -> object:
-    return (result.change.model_dump() if result.change else {}) | result.model_dump(exclude={"tokens", "change"})
+    figures = result.change.model_dump() if result.change else {}
+    figures |= {"control_change_percent": result.control.alone.change_percent} if result.control else {}
+    return figures | result.model_dump(exclude={"tokens", "change"})
 
 
 @experiment("score", _summary, table=csv_export.token_table, to_json=_to_json)
@@ -36,17 +40,30 @@ def score(
     window: WindowSize = DEFAULT_WINDOW,
     prefill: PrefillMode = "auto",
     bos: Bos = True,
+    control: Annotated[
+        bool, "Also score the no-feedback control, in which nothing comes down from the source."
+    ] = False,
 ) -> Job[Score]:
     """Measure how one setting or mixer changes perplexity on a text."""
+    if control and not control_of(intervention):
+        raise InputError(
+            "This mixer has no trained control. Repeat its `recirc train` command on its folder to add one."
+        )
     windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens)
-    return (yield from score_windows(context, windows, intervention, prefill))
+    return (yield from score_windows(context, windows, intervention, prefill, control=control))
 
 
 def score_windows(
-    context: Context, windows: Windows, intervention: Intervention, prefill: Prefill, roles: Sequence[Role] = ()
+    context: Context,
+    windows: Windows,
+    intervention: Intervention,
+    prefill: Prefill,
+    roles: Sequence[Role] = (),
+    control: bool = False,
 ) -> Job[Score]:
     """`roles` says whose each scored token is. Only the user's own count, and by default all are theirs."""
-    paired, tokenizer = (yield from evaluate(context, windows, intervention, prefill)), context.model.tokenizer
+    paired = yield from evaluate(context, windows, intervention, prefill, control=control)
+    tokenizer = context.model.tokenizer
     roles, piece, tokens = roles or ["own"] * len(paired.documents), cache(tokenizer.piece), list[Token]()
 
     def likeliest(side: Measurements, at: int) -> list[tuple[str, float]]:
@@ -76,6 +93,7 @@ def score_windows(
         text=windows.use,
         change=own.change() if len(own.documents) else None,
         temperature=own.temperature(),
+        control=own.control(),
         rounds=[recirculated["rounds"].tolist() for _, recirculated in paired.by_window],
         tokens=tokens,
         overlap=windows.overlap(intervention.seen),

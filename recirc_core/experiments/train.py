@@ -13,16 +13,17 @@ from recirc_core.data import Dataset
 from recirc_core.engine import Intervention, Loop, as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import Context, evaluate
-from recirc_core.jobs import Job, stage
+from recirc_core.experiments.evaluator import PairedLosses
+from recirc_core.jobs import Job, Progress, relay, stage
 from recirc_core.jobs.distributed import is_main_process
 from recirc_core.models import Model, new_network
 from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load_stock
 from recirc_core.settings import Recirculation
 from recirc_core.storage import DiskCache, TrainedMixer, load_mixer, save_mixer
-from recirc_core.storage.mixers import CARD, digest_of, weights_file
+from recirc_core.storage.mixers import CARD, control_file, digest_of, weights_file
 from recirc_core.storage.schemas import Evaluation, LossCurve, Stretch, TrainConfig
-from recirc_core.training.checkpoints import TrainingCheckpoints
+from recirc_core.training.checkpoints import CONTROL_FOLDER, TrainingCheckpoints, discard_checkpoints
 from recirc_core.training.config import MemoryOptions, MixerConfig
 from recirc_core.training.data import PreparedData, prepare_data
 from recirc_core.training.trainer import Trainer
@@ -60,13 +61,21 @@ def train_mixer(
     memory: MemoryOptions,
     folder: Path,
     end_here: bool = False,
+    control: bool = True,
 ) -> Job[TrainedMixer]:
     """A folder's finished mixer is only evaluated again. `end_here` evaluates a stopped run, which can still go on."""
     model = context.model
-    network = new_network(method.variant, model.config.hidden_size, method.start, config.seed)
-    untrained = model.prepare(Intervention((Loop(method.source, method.destination),), network))
-    trainer = Trainer(untrained.mixer, config)
-    checkpoints = TrainingCheckpoints(folder, trainer, method, model.checkpoint, data.describe())
+
+    def training(place: Path, feedback: bool) -> tuple[TrainingCheckpoints, Job[None]]:
+        network = new_network(method.variant, model.config.hidden_size, method.start, config.seed)
+        untrained = Intervention((Loop(method.source, method.destination),), (network,))
+        untrained = model.prepare(untrained if feedback else untrained.without_feedback())
+        checkpoints = TrainingCheckpoints(
+            place, Trainer(untrained.mixers[0], config), method, model.checkpoint, data.describe()
+        )
+        checkpoints.restore()
+        return checkpoints, checkpoints.saving(checkpoints.trainer.train(model.stack, untrained, data.windows, memory))
+
     if (folder / CARD).exists():
         old = load_mixer(folder)
         made = MixerConfig(old.source, old.destination, old.variant, old.start), old.recipe, old.data.digest
@@ -74,69 +83,104 @@ def train_mixer(
             raise InputError(f"{folder} already holds another mixer. Choose a new folder, or delete that one.")
         mixer = old.model_copy(update={"data": data.describe()})
     else:
-        checkpoints.restore()
+        own, steps = training(folder, feedback=True)
         if not end_here:
-            yield from checkpoints.saving(trainer.train(model.stack, untrained, data.windows, memory))
-        mixer = _as_mixer(context, method, trainer, data)
-    mixer = mixer.model_copy(update={"held_out": (yield from evaluate_held_out(context, mixer.intervention(), data))})
+            yield from relay(steps, lambda each: replace(each, fraction=(each.fraction or 0) / (1 + control)))
+        mixer = _as_mixer(context, method, own.trainer, data)
+    if control and not mixer.control and not end_here:
+        of_control, steps = training(folder / CONTROL_FOLDER, feedback=False)
+        yield from relay(steps, lambda each: _control_progress(each, mixer.curve))
+        network = _frozen(of_control.trainer.weights).mixer
+        mixer = mixer.model_copy(update={"control": network, "control_digest": digest_of(control_file(network))})
+    judged = yield from evaluate_held_out(context, mixer.intervention(), data, control=control)
+    mixer = mixer.model_copy(update={"held_out": evaluations(context, data, judged)})
     if is_main_process() and not end_here:
         save_mixer(mixer, folder)
-        checkpoints.discard()
+        discard_checkpoints(folder)
     return mixer
 
 
+def _control_progress(progress: Progress, curve: LossCurve) -> Progress:
+    return Progress(f"{progress.label} of the no-feedback control", (1 + (progress.fraction or 0)) / 2, curve)
+
+
 def fine_tune(
-    context: Context, fixed: Recirculation, config: TrainConfig, data: PreparedData, memory: MemoryOptions, folder: Path
+    context: Context,
+    fixed: Recirculation,
+    config: TrainConfig,
+    data: PreparedData,
+    memory: MemoryOptions,
+    folder: Path,
+    control: bool = True,
 ) -> Job[tuple[LossCurve, tuple[Evaluation, ...]]]:
     """Train every weight of a copy of the model, under a fixed setting. Only the figures are kept."""
-    checkpoint, intervention = context.model.checkpoint, context.model.prepare(as_intervention(fixed))
-    stack = build_stack(stock := load_stock(checkpoint, context.model.stack.device, torch.float32))
-    # The head itself and not slices of it, so that weights that are tied to the embedding stay so.
-    stack = replace(stack, lm_head=replace(stack.lm_head, projections=[stock.get_output_embeddings()]))
-    weights = nn.ModuleList([stack.embed, *stack.blocks, stack.lm_head.norm, *stack.lm_head.projections])
-    trainer = Trainer(weights.requires_grad_(), config)
-    checkpoints = TrainingCheckpoints(folder, trainer, fixed, checkpoint, data.describe())
-    checkpoints.restore()
-    yield from checkpoints.saving(trainer.train(stack, intervention, data.windows, memory))
-    weights.requires_grad_(False)
-    # With no cache, whose keys would take these weights for the checkpoint's.
-    tuned = Context(Model(checkpoint, stack, stock.config, stock.generation_config), DiskCache(None))
-    results = yield from evaluate_held_out(context, intervention, data, tuned)
-    checkpoints.discard()
-    return trainer.curve, results
+
+    def tuned_under(given: Intervention, place: Path) -> Job[tuple[LossCurve, list[PairedLosses]]]:
+        checkpoint, intervention = context.model.checkpoint, context.model.prepare(given)
+        stack = build_stack(stock := load_stock(checkpoint, context.model.stack.device, torch.float32))
+        # The head itself and not slices of it, so that weights that are tied to the embedding stay so.
+        stack = replace(stack, lm_head=replace(stack.lm_head, projections=[stock.get_output_embeddings()]))
+        weights = nn.ModuleList([stack.embed, *stack.blocks, stack.lm_head.norm, *stack.lm_head.projections])
+        trainer = Trainer(weights.requires_grad_(), config)
+        checkpoints = TrainingCheckpoints(place, trainer, fixed, checkpoint, data.describe())
+        checkpoints.restore()
+        yield from checkpoints.saving(trainer.train(stack, intervention, data.windows, memory))
+        weights.requires_grad_(False)
+        # With no cache, whose keys would take these weights for the checkpoint's.
+        tuned = Context(Model(checkpoint, stack, stock.config, stock.generation_config), DiskCache(None))
+        return trainer.curve, (yield from evaluate_held_out(context, intervention, data, tuned, control=False))
+
+    curve, judged = yield from tuned_under(as_intervention(fixed), folder)
+    if control:
+        _, controls = yield from tuned_under(as_intervention(fixed).without_feedback(), folder / CONTROL_FOLDER)
+        judged = [replace(own, no_feedback=other.recirculated) for own, other in zip(judged, controls, strict=True)]
+    discard_checkpoints(folder)
+    return curve, evaluations(context, data, judged)
 
 
 def evaluate_held_out(
-    context: Context, intervention: Intervention, data: PreparedData, tuned: Context | None = None
-) -> Job[tuple[Evaluation, ...]]:
+    context: Context, intervention: Intervention, data: PreparedData, tuned: Context | None = None, control: bool = True
+) -> Job[list[PairedLosses]]:
     """By the converged engine, as any score is, and never by training's few rounds."""
-    results, count = [], len(data.evaluation_sets)
+    judged, count = [], len(data.evaluation_sets)
     for done, windows in enumerate(data.evaluation_sets):
-        scoring = evaluate(context, windows, intervention, tuned=tuned)
-        paired = yield from stage(scoring, "Judging on held-out text", done / count, (done + 1) / count)
-        positions = windows.token_positions()
-        stretches = tuple(
-            Stretch(**dict(paired.where(inside).change()), first=positions[inside].min(), last=positions[inside].max())
-            for first, beyond in pairwise(_POSITION_BORDERS)
-            if (inside := (positions >= first) & (positions < beyond)).any()
-        )
+        scoring = evaluate(context, windows, intervention, tuned=tuned, control=control)
+        judged.append((yield from stage(scoring, "Judging on held-out text", done / count, (done + 1) / count)))
+    return judged
+
+
+def evaluations(context: Context, data: PreparedData, judged: list[PairedLosses]) -> tuple[Evaluation, ...]:
+    results = []
+    for windows, paired in zip(data.evaluation_sets, judged, strict=True):
+        positions, stretches = windows.token_positions(), []
+        for first, beyond in pairwise(_POSITION_BORDERS):
+            if (inside := (positions >= first) & (positions < beyond)).any():
+                part, ends = paired.where(inside), {"first": positions[inside].min(), "last": positions[inside].max()}
+                beyond_control = control.remaining if (control := part.control()) else None
+                stretches.append(Stretch(**dict(part.change()), **ends, beyond_control=beyond_control))
         result = Evaluation(
             provenance=context.provenance(),
             text=windows.use,
             change=paired.change(),
             temperature=paired.temperature(),
-            by_position=stretches,
+            control=paired.control(),
+            by_position=tuple(stretches),
             overlap=windows.overlap(data.seen),
         )
         results.append(result)
     return tuple(results)
 
 
+def _frozen(trained: nn.Module) -> Any:
+    network = copy.deepcopy(trained).cpu().requires_grad_(False)
+    network.zero_grad()
+    return network
+
+
 def _as_mixer(context: Context, method: MixerConfig, trainer: Trainer, data: PreparedData) -> TrainedMixer:
     if not trainer.steps:
         raise InputError("Nothing has been trained yet.")
-    network: Any = copy.deepcopy(trainer.weights).cpu().requires_grad_(False)
-    network.zero_grad()
+    network = _frozen(trainer.weights)
     return TrainedMixer(
         **vars(method),
         base=context.provenance(),

@@ -50,6 +50,8 @@ class PrefixCache:
         self, rows: Sequence[Ids], shared: int, wanted: int, capacity: int = 0
     ) -> Steps[tuple[PrefillOutput, KVCache]]:
         """Rows of one length, whose first `shared` tokens are the same."""
+        if self.intervention and self.intervention.passes > 1:  # Keys alone can't carry on the pipeline of passes.
+            shared = 0
         stack, prefix = self.stack, rows[0][:shared]
         if (known := common_prefix([prefix, self._prefix])) < shared:
             longer = self._cache.fork(known, 1, known + slots_needed(shared - known))

@@ -123,13 +123,14 @@ class Model:
         check_layers(intervention.source, self.stack.depth)
 
     def prepare(self, intervention: Intervention) -> Intervention:
-        """Checked, and with its mixer on the device."""
+        """Checked, and with its mixers on the device."""
         self.check(intervention)
         if self.stack.device.type == "cpu":
             return intervention
-        if (mixer := intervention.mixer) not in self._on_device:
-            self._on_device[mixer] = copy.deepcopy(mixer).to(self.stack.device)
-        return replace(intervention, mixer=self._on_device[mixer])
+        for mixer in intervention.mixers:
+            if mixer not in self._on_device:
+                self._on_device[mixer] = copy.deepcopy(mixer).to(self.stack.device)
+        return replace(intervention, mixers=tuple(self._on_device[mixer] for mixer in intervention.mixers))
 
     def schedule(self, prefill: Prefill) -> Schedule | None:
         if prefill not in get_args(Prefill):

@@ -1,16 +1,27 @@
-"""Several settings on one text. They share the plain pass and the blocks below them, and go in batches."""
+"""Several settings on one text, which share the plain pass, or one setting on several texts. Both go in batches."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from recirc_core.engine import FixedMixer, Intervention, exact_bands, paired_pass, plain_outputs, recirculate
-from recirc_core.jobs import Steps, uncounted
+from recirc_core.engine import (
+    FixedMixer,
+    Intervention,
+    PrefillOutput,
+    exact_bands,
+    paired_pass,
+    plain_outputs,
+    plain_pass,
+    recirculate,
+)
+from recirc_core.jobs import Steps, relay, uncounted
 from recirc_core.models import hardware
 from recirc_core.models.model import Model
-from recirc_core.settings import Prefill, Recirculation, Strength, whole_number
+from recirc_core.settings import FixedSetting, Prefill, Recirculation, Strength, whole_number
 
 # On a CPU the first batch is small, so that a heatmap soon shows something. Beyond the largest, none is faster.
 FIRST_CPU_BATCH, LARGEST_CPU_BATCH = 12, 40
@@ -45,11 +56,8 @@ def prefill_each(
     batch = fixed if schedule is None and len(fixed) > 1 else {}
     for each in prepared:
         if each not in batch:
-            z_d, strengths = outputs[each.destination], None
-            output = yield from recirculate(stack, z_d, each, schedule, len(ids), None)
-            if each not in fixed and output.z_s is not None:
-                strengths = each.mixer.strengths(z_d, output.z_s, torch.arange(len(ids), device=stack.device))[0]
-            yield from read_out(Outcome(each, output.hidden[0], output.rounds, strengths))
+            output = yield from recirculate(stack, outputs[each.destination], each, schedule, len(ids), None)
+            yield from read_out(_outcome(each, outputs[each.destination], output, 0, len(ids)))
     if not batch:
         return
     z_d, mixer = torch.cat([outputs[each.destination] for each in batch]), FixedMixer([*batch.values()])
@@ -59,7 +67,38 @@ def prefill_each(
         yield from read_out(Outcome(each, hidden[0]))
 
 
-def work(depth: int, settings: Sequence[Intervention | Recirculation | None]) -> int:
+@torch.inference_mode()
+def prefill_texts(
+    model: Model,
+    texts: Sequence[Sequence[int]],
+    intervention: Intervention,
+    read_out: Callable[[int, Outcome], Steps[None]],
+) -> Steps[None]:
+    """By the exact band, in batches, where it costs less than rounds. `read_out` is given each text's number."""
+    stack, prepared, longest = model.stack, model.prepare(intervention), max(map(len, texts))
+    size = longest * _bytes_for_a_token(model, 2 * (stack.depth - prepared.destination))
+    for numbers in torch.arange(len(texts)).tensor_split(math.ceil(len(texts) / max(_budget(model) // size, 1))):
+        batch = {number: list(texts[number]) for number in numbers.tolist()}
+        length = max(map(len, batch.values()))
+        # Padding comes last, where no real token can see it.
+        tokens = torch.cat([model.tensor(ids + ids[-1:] * (length - len(ids))) for ids in batch.values()])
+        z_d = yield from uncounted(plain_pass(stack, range(prepared.destination + 1), stack.embed(tokens)))
+        weight = sum(map(len, batch.values())) / length
+        steps = recirculate(stack, z_d, prepared, None, length, None)
+        output = yield from relay(steps, partial(lambda weight, done: round(done * weight), weight))
+        for row, (number, ids) in enumerate(batch.items()):
+            yield from read_out(number, _outcome(prepared, z_d, output, row, len(ids)))
+
+
+def _outcome(intervention: Intervention, z_d: Tensor, output: PrefillOutput, row: int, count: int) -> Outcome:
+    strengths, place = None, (slice(row, row + 1), slice(count))
+    if intervention.base_digest and intervention.feeds_back and output.z_s is not None:
+        positions = torch.arange(count, device=z_d.device)
+        strengths = intervention.mixers[0].strengths(z_d[place], output.z_s[place], positions)[0]
+    return Outcome(intervention, output.hidden[row, :count], output.rounds, strengths)
+
+
+def work(depth: int, settings: Sequence[Intervention | FixedSetting | None]) -> int:
     """The work that `prefill_each` reports for each token."""
     return sum(depth if setting is None else depth - 1 - setting.destination for setting in settings)
 
@@ -76,19 +115,26 @@ def batches(
     model: Model, settings: Sequence[Recirculation], tokens: int, budget: int | None = None
 ) -> Iterator[list[Recirculation]]:
     """Consecutive settings whose bands' caches and states together fit a budget in bytes."""
-    config, stack = model.config, model.stack
-    on_cpu = stack.device.type == "cpu"
-    budget = budget or min(hardware.free_memory(stack.device) // 4, hardware.GIB * (1 if on_cpu else 16))
-    head_width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    cached = 2 * head_width * config.num_attention_heads // stack.queries_per_key
+    budget, on_cpu = budget or _budget(model), model.stack.device.type == "cpu"
     batch: list[Recirculation] = []
     used, largest = 0, FIRST_CPU_BATCH
     for setting in settings:
-        numbers = (setting.source - setting.destination) * cached + 3 * config.hidden_size
-        size = tokens * numbers * stack.dtype.itemsize
+        size = tokens * _bytes_for_a_token(model, setting.source - setting.destination)
         if batch and (used + size > budget or (on_cpu and len(batch) == largest)):
             yield batch
             batch, used, largest = [], 0, LARGEST_CPU_BATCH
         batch.append(setting)
         used += size
     yield batch
+
+
+def _budget(model: Model) -> int:
+    device = model.stack.device
+    return min(hardware.free_memory(device) // 4, hardware.GIB * (1 if device.type == "cpu" else 16))
+
+
+def _bytes_for_a_token(model: Model, cached_blocks: int) -> int:
+    config, stack = model.config, model.stack
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    keys_and_values = 2 * head_width * config.num_attention_heads // stack.queries_per_key
+    return int((cached_blocks * keys_and_values + 3 * config.hidden_size) * stack.dtype.itemsize)

@@ -27,6 +27,7 @@ class Effect(Record):
     tokens: NonNegativeInt
     change_percent: float
     interval_percent: tuple[float, float] | None  # 95%; None if the text is too short to judge
+    groups: NonNegativeInt | None = None  # how many independent parts the interval rests on, allowing for their sizes
 
     @property
     def beyond_noise(self) -> bool:
@@ -50,9 +51,9 @@ def paired_change(plain: Losses, recirculated: Losses, documents: NDArray[np.int
     """Compare two sides' losses on the same tokens. `documents` numbers the document of each token."""
     plain, recirculated = plain.astype(np.float64), recirculated.astype(np.float64)
     deltas = recirculated - plain
-    mean, interval = float(deltas.mean()), None
+    mean, interval, groups = float(deltas.mean()), None, _groups(len(deltas), documents)
     if len(deltas) >= SHORTEST_TO_JUDGE:
-        reach = max(half_width(deltas, _groups(len(deltas), documents)), ROUNDING)
+        reach = max(half_width(deltas, groups), ROUNDING)
         interval = (_percent(mean - reach), _percent(mean + reach))
     return Change(
         tokens=len(deltas),
@@ -60,7 +61,13 @@ def paired_change(plain: Losses, recirculated: Losses, documents: NDArray[np.int
         recirculated_perplexity=_exp(recirculated.mean()),
         change_percent=_percent(mean),
         interval_percent=interval,
+        groups=round(effective_count(np.bincount(groups))) if interval else None,
     )
+
+
+def effective_count(sizes: NDArray[np.integer]) -> float:
+    """So many groups of one size would tell as much."""
+    return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
 def _groups(count: int, documents: NDArray[np.integer] | None) -> NDArray[np.integer]:
@@ -68,7 +75,7 @@ def _groups(count: int, documents: NDArray[np.integer] | None) -> NDArray[np.int
     blocks = max(FEWEST_BLOCKS, round(math.sqrt(count) / 2))
     if documents is not None:
         _, numbered, sizes = np.unique(documents, return_inverse=True, return_counts=True)
-        if count**2 / (sizes**2).sum() >= FEWEST_DOCUMENTS:
+        if effective_count(sizes) >= FEWEST_DOCUMENTS:
             # Rows shorter than a block are grouped with their neighbours, as tokens are.
             return numbered * min(blocks, len(sizes)) // len(sizes)
     return np.arange(count) * blocks // count

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from pydantic import ValidationError
 
@@ -43,7 +43,7 @@ def _format_of(kind: type[Record]) -> str:
 
 
 def as_record(data: object, name: str, kind: type[Stored]) -> Stored:
-    expected, newest = _format_of(kind), kind.model_fields["version"].default
+    expected, newest = _format_of(kind), max(get_args(kind.model_fields["version"].annotation))
     if not isinstance(data, dict) or data.get("format") != expected:
         raise InputError(f"{name} is not a saved {expected.removeprefix('recirc-')}: its format is not {expected!r}.")
     if isinstance(data.get("version"), int) and data["version"] > newest:

@@ -1,17 +1,27 @@
 """Results as plain data. `Run`, `Preset` and `MixerCard` are also file formats: docs/interface.md describes them."""
 
 from dataclasses import fields
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, Tag, field_validator
+from pydantic import (
+    AfterValidator,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from recirc_core.data import TextUse, clean
 from recirc_core.engine import Intervention
 from recirc_core.errors import InputError
 from recirc_core.models import Variant
 from recirc_core.records import Record
-from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, Prefill, Recirculation
-from recirc_core.stats import Change, Effect, TemperatureControl
+from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, Loops, Prefill, Recirculation, combined
+from recirc_core.stats import Change, Effect, FeedbackControl, TemperatureControl
 
 DEFAULT_ANSWER_TOKENS, MAX_ANSWER_TOKENS, MAX_PROMPT_CHARACTERS = 48, 1024, 120_000
 
@@ -53,6 +63,7 @@ class Stretch(Effect):
 
     first: int
     last: int
+    beyond_control: Change | None = None  # against the no-feedback control
 
 
 class Evaluation(Record):
@@ -62,6 +73,7 @@ class Evaluation(Record):
     temperature: TemperatureControl | None
     by_position: tuple[Stretch, ...]
     overlap: float  # the share of the text that is in the training text too
+    control: FeedbackControl | None = None
 
 
 class TrainingData(Record):
@@ -89,6 +101,7 @@ class MixerCard(Record):
     data: TrainingData
     held_out: tuple[Evaluation, ...]
     digest: str  # SHA-256 of the weights' file
+    control_digest: str | None = None  # of the no-feedback control's, if it was trained
 
     def __str__(self) -> str:
         return f"{self.source}→{self.destination} with mixer {self.short_digest}, trained on {self.data.name}"
@@ -111,13 +124,29 @@ class MixerCard(Record):
 
 
 def _kind_of_setting(setting: object) -> str:
-    trained = isinstance(setting, MixerCard) or (isinstance(setting, dict) and "variant" in setting)
-    return "trained" if trained else "fixed"
+    fields = setting if isinstance(setting, dict) else getattr(setting, "__dict__", {})
+    return "trained" if "variant" in fields else "several" if "loops" in fields else "fixed"
 
 
-AnySetting = Annotated[
-    Annotated[Recirculation, Tag("fixed")] | Annotated[MixerCard, Tag("trained")], Discriminator(_kind_of_setting)
+def _loops_as_data(setting: Loops) -> dict[str, object]:
+    """The first loop's fields stand beside the rest, for programs that know only one loop."""
+    return vars(setting.loops[0]) | {"loops": [dict(vars(loop)) for loop in setting.loops], "passes": setting.passes}
+
+
+_Single = Annotated[Recirculation, Tag("fixed")]
+_Several = Annotated[
+    Loops,
+    AfterValidator(lambda each: combined(each.loops, each.passes)),
+    PlainSerializer(_loops_as_data),
+    Tag("several"),
 ]
+UntrainedSetting = Annotated[_Single | _Several, Discriminator(_kind_of_setting)]
+AnySetting = Annotated[_Single | _Several | Annotated[MixerCard, Tag("trained")], Discriminator(_kind_of_setting)]
+
+
+def version_for(*settings: object) -> int:
+    """A reader of version 1 would take several loops for their first."""
+    return 2 if any(isinstance(setting, Loops) for setting in settings) else 1
 
 
 class Token(Record):
@@ -144,6 +173,7 @@ class Score(Record):
     rounds: list[list[int]]  # of each chunk of each window; none where the exact band ran
     tokens: list[Token]
     overlap: float = 0  # the share of the text that the mixer was trained on
+    control: FeedbackControl | None = None
 
 
 class Cell(Effect):
@@ -228,7 +258,7 @@ class Answers(Record):
 
 class Run(Record):
     format: Literal["recirc-run"] = "recirc-run"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     request: Request
     prompt_tokens: NonNegativeInt
     answers: Answers
@@ -241,11 +271,19 @@ class Run(Record):
         """In a stored run, a default would claim something that nobody knows."""
         if isinstance(request, dict):
             missing = [name for name in Request.model_fields if name not in request]
-            if isinstance(setting := request.get("setting"), dict) and _kind_of_setting(setting) == "fixed":
-                missing += [field.name for field in fields(Recirculation) if field.name not in setting]
+            if isinstance(setting := request.get("setting"), dict) and "variant" not in setting:
+                loops = setting["loops"] if isinstance(setting.get("loops"), list) else []
+                missing += ["passes"] * ("loops" in setting and "passes" not in setting)
+                for loop in (each for each in loops or [setting] if isinstance(each, dict)):
+                    missing += [field.name for field in fields(Recirculation) if field.name not in loop]
             if missing:
                 raise ValueError(f"{missing[0]} is missing")
         return request
+
+    @model_validator(mode="after")
+    def _oldest_version_that_holds_it(self) -> Self:
+        vars(self)["version"] = version_for(self.request.setting)
+        return self
 
     def is_cut_off(self, answer: Answer) -> bool:
         return len(answer.ids) >= self.request.max_new_tokens
@@ -259,7 +297,7 @@ class Run(Record):
 
 class NamedSetting(Record):
     label: str
-    setting: Recirculation
+    setting: UntrainedSetting
     origin: str  # who published it, or how it was measured
     published: bool
     recommended: bool = True  # one that is not becomes the default only if there is no other
@@ -269,8 +307,14 @@ class Preset(Record):
     """What is known about one model."""
 
     format: Literal["recirc-preset"] = "recirc-preset"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     model: str
     settings: list[NamedSetting] = Field(default_factory=list)
     heatmap: Sweep | None = None
     example: Run | None = None
+
+    @model_validator(mode="after")
+    def _oldest_version_that_holds_it(self) -> Self:
+        in_example = self.example and self.example.request.setting
+        vars(self)["version"] = version_for(in_example, *(named.setting for named in self.settings))
+        return self

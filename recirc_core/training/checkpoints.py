@@ -3,6 +3,7 @@
 import json
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from recirc_core.storage.schemas import LossCurve, TrainingData
 from recirc_core.training.trainer import Trainer
 
 FILE, VERSION = "unfinished.safetensors", "1"
+CONTROL_FOLDER = "unfinished-control"
 _SHARE_OF_TIME = 0.05
 
 
@@ -61,10 +63,6 @@ class TrainingCheckpoints:
                 raise
         self._save()
 
-    def discard(self) -> None:
-        if is_main_process():
-            self.path.unlink(missing_ok=True)
-
     def _save(self) -> None:
         started, trainer = time.monotonic(), self.trainer
         if trainer.steps == self._saved_steps or not is_main_process():
@@ -88,3 +86,12 @@ class TrainingCheckpoints:
         trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": moments})
         trainer.curve = LossCurve.model_validate_json(curve)
         self._saved_steps = trainer.steps
+
+
+def discard_checkpoints(folder: Path) -> None:
+    """A finished run's own, and its control's."""
+    if is_main_process():
+        for place in (folder, folder / CONTROL_FOLDER):
+            (place / FILE).unlink(missing_ok=True)
+        with suppress(OSError):
+            (folder / CONTROL_FOLDER).rmdir()

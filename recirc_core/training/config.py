@@ -30,9 +30,10 @@ class MixerConfig:
             raise InputError(f"A mixer's alpha and beta must start above 0 and below 1, not at {self.start}.")
 
     def seconds(self, throughput: Throughput, depth: int, config: TrainConfig) -> float:
-        """An estimate. The head runs for the plain side, then forwards and backwards."""
-        blocks = depth + 4 * (config.rounds * (self.source - self.destination) + depth - 1 - self.source)
-        return config.steps * config.batch * config.window * (blocks * throughput.block + 3 * throughput.lm_head)
+        """An estimate, with the control. The head runs for the plain side, then forwards and backwards for each."""
+        paired = (config.rounds + 1) * (self.source - self.destination) + 2 * (depth - 1 - self.source)
+        blocks = depth + self.destination + 1 + 4 * paired
+        return config.steps * config.batch * config.window * (blocks * throughput.block + 5 * throughput.lm_head)
 
 
 @dataclass(frozen=True)

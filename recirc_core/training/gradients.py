@@ -52,10 +52,10 @@ def backpropagate(
 ) -> Steps[tuple[float, float]]:
     """Add the gradient of the summed loss of targets [batch, tokens] to every weight that takes one.
 
-    Returns that loss and the plain model's. Windows differ far more than the sides do, so a curve needs both.
+    Returns that loss and the plain model's. Windows differ far more than the sides do, so a curve needs both. The
+    control has no curve on show and no recurrence, so it takes one round, and leaves the plain loss at zero.
     """
-    if stack.device.type == "cpu":
-        stack = replace(stack, attention=_tiled_attention)
+    stack = for_whole_windows(stack)
     count, positions = ids.shape[1], torch.arange(ids.shape[1], device=ids.device)
     single, paired = stack.rows(0, count), stack.rows(0, count, count)
 
@@ -66,18 +66,20 @@ def backpropagate(
     below: list[Stage] = [stack.embed, *blocks(range(intervention.destination + 1), single)]
     frozen = not any(weight.requires_grad for weight in stack.embed.parameters())
     z_d = yield from (_without_gradient if frozen else lower.forward)(below, ids)
-    guess = yield from _without_gradient(blocks(intervention.band, single), z_d)
-    above = range(intervention.source + 1, stack.depth)
-    plain, scored = (yield from _without_gradient(blocks(above, single), guess)), targets != UNSCORED
-    plain_loss = yield from _plain_loss(stack, plain[scored], targets[scored])
+    above, guess, plain_loss = range(intervention.source + 1, stack.depth), z_d, 0.0
+    if intervention.feeds_back:
+        guess = yield from _without_gradient(blocks(intervention.band, single), z_d)
+        plain, scored = (yield from _without_gradient(blocks(above, single), guess)), targets != UNSCORED
+        plain_loss = yield from _plain_loss(stack, plain[scored], targets[scored])
     z_d.requires_grad_(not frozen)
 
     def mix(last_round: Tensor) -> Tensor:
         """Second passes, then first passes. The last round's first passes are the newest z_s."""
-        return torch.cat([intervention.mixer(z_d, last_round[:, -count:], positions), z_d], dim=1)
+        return torch.cat([intervention.mixers[0](z_d, last_round[:, -count:], positions), z_d], dim=1)
 
-    hidden = yield from upper.forward([mix, *blocks(intervention.band, paired)] * rounds + blocks(above, paired), guess)
-    loss, gradient = yield from _read_out(stack, hidden, nn.functional.pad(targets, (count, 0), value=UNSCORED))
+    in_band = [mix, *blocks(intervention.band, paired)] * (rounds if intervention.feeds_back else 1)
+    hidden = yield from upper.forward(in_band + blocks(above, paired), guess)
+    loss, gradient = yield from loss_and_gradient(stack, hidden, nn.functional.pad(targets, (count, 0), value=UNSCORED))
     yield from upper.backward(gradient)
     yield from lower.backward(z_d.grad)
     return loss, plain_loss
@@ -96,7 +98,7 @@ def _plain_loss(stack: Stack, hidden: Tensor, targets: Tensor) -> Steps[float]:
     return float((yield from stack.lm_head.predict(hidden, targets)).losses.sum())
 
 
-def _read_out(stack: Stack, hidden: Tensor, targets: Tensor) -> Steps[tuple[float, Tensor]]:
+def loss_and_gradient(stack: Stack, hidden: Tensor, targets: Tensor) -> Steps[tuple[float, Tensor]]:
     """The loss and its gradient at `hidden`, a slice of rows at a time so that few logits are ever held."""
     total, scored = 0.0, targets != UNSCORED
     gradient, parts = torch.zeros_like(hidden), []
@@ -111,6 +113,10 @@ def _read_out(stack: Stack, hidden: Tensor, targets: Tensor) -> Steps[tuple[floa
         yield 0
     gradient[scored] = torch.cat(parts)
     return total, gradient
+
+
+def for_whole_windows(stack: Stack) -> Stack:
+    return replace(stack, attention=_tiled_attention) if stack.device.type == "cpu" else stack
 
 
 def _tiled_attention(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:

@@ -137,11 +137,11 @@ def test_running_out_of_memory_costs_one_answer_its_graph(captured, model):
 def test_no_step_strays_to_the_cpu_or_waits_for_a_value(family):
     """Meta tensors have no values to read, and fake ones refuse to mix with tensors on another device."""
     stack, mix = build_stack(tiny.build(family).to("meta")), FixedMixer([(0.1, "convex", 4)]).to("meta")
-    intervention, cache = Intervention((Loop(4, 1),), mix), KVCache(16)
+    intervention, cache = Intervention((Loop(4, 1), Loop(5, 2)), (mix, mix), passes=2), KVCache(16)
     with FakeTensorMode(allow_non_fake_inputs=True):
         ids = torch.zeros((1, 2), dtype=torch.long, device="meta")
         reading = finish(prefill(stack, ids, intervention, None, 1, cache))
-        state = DecodeState(cache, torch.full((1,), 2, device="meta"), reading.mixed)
+        state = DecodeState(cache, torch.full((1,), 2, device="meta"), reading.pending)
         logits = step(stack, intervention, state, ids[:, :1], 0, 16)
     assert (logits.shape, logits.device.type) == ((1, tiny.VOCABULARY), "meta")
 

@@ -1,7 +1,6 @@
 """The engine against the definition. Strengths are high, since every known mistake passes at zero."""
 
 import sys
-from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 
 from recirc_core import Recirculation, load
 from recirc_core.bench.baselines import token_by_token
-from recirc_core.engine import FixedMixer, Loop, Schedule, as_intervention, prefill
+from recirc_core.engine import FixedMixer, Schedule, as_intervention, prefill
 from recirc_core.jobs import finish
 from recirc_core.models.families import build_stack
 from recirc_core.models.mixer_networks import new_network
@@ -151,12 +150,6 @@ def test_attention_refuses_an_option_that_it_would_ignore():
     )
     with pytest.raises(ValueError, match="lacks: softcap"):
         stack.block(0, torch.zeros(1, 2, 32), stack.rows(0, 2), None)
-
-
-@pytest.mark.parametrize("more", [{"loops": (Loop(4, 1), Loop(3, 2))}, {"passes": 2}])
-def test_the_engine_refuses_what_it_cannot_run(more):
-    with pytest.raises(ValueError, match="one loop with one second pass"):
-        replace(as_intervention(GENTLE), **more)
 
 
 def test_a_zero_source_adds_nothing():

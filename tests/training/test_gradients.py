@@ -21,7 +21,9 @@ def flat_gradient(module):
 
 def through_rounds(stack, network, rounds, ids=IDS, **options):
     network.zero_grad()
-    steps = backpropagate(stack, Intervention((Loop(4, 1),), network), ids[None, :-1], ids[None, 1:], rounds, **options)
+    steps = backpropagate(
+        stack, Intervention((Loop(4, 1),), (network,)), ids[None, :-1], ids[None, 1:], rounds, **options
+    )
     return finish(steps), flat_gradient(network)
 
 
@@ -74,6 +76,6 @@ def test_saving_memory_or_work_changes_nothing(model, monkeypatch):
 def test_unscored_tokens_add_no_loss(model):
     targets = IDS[None, 1:].clone()
     targets[:, :5] = UNSCORED
-    intervention = Intervention((Loop(4, 1),), tiny.network("constant-vectors"))
+    intervention = Intervention((Loop(4, 1),), (tiny.network("constant-vectors"),))
     _, plain = finish(backpropagate(model.stack, intervention, IDS[None, :-1], targets, 1))
     assert plain == pytest.approx(float(model.token_losses(IDS, None)[5:].sum()), rel=1e-5)

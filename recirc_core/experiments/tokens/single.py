@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from recirc_core.data import Windows
-from recirc_core.engine import Intervention, plain_outputs, plain_pass
+from recirc_core.engine import Intervention, Stack, plain_outputs, plain_pass, recirculate
 from recirc_core.errors import InputError
 from recirc_core.experiments import Context, plain_losses
 from recirc_core.jobs import Job, Meter, Steps
@@ -79,13 +79,11 @@ def later_deltas(
 
     @torch.inference_mode()
     def compute() -> Steps[Tensor]:
-        # One token is no recurrence: a plain pass above the destination, with that token's z' in place, is exact.
         stack, tokens, loop = context.model.stack, context.model.tensor(ids), context.model.prepare(intervention)
         if not outputs:
-            outputs.update((yield from plain_outputs(stack, tokens[:, :-1], (loop.destination, loop.source))))
-        z_d, here = outputs[loop.destination][:, : position + 1 + lags].clone(), slice(position, position + 1)
-        z_d[:, here] = loop.mixer(z_d[:, here], outputs[loop.source][:, here], tokens.new_tensor([position]))
-        later = (yield from plain_pass(stack, range(loop.destination + 1, stack.depth), z_d))[0, position + 1 :]
+            layers = [loop.destination, *(each.source for each in loop.loops)]
+            outputs.update((yield from plain_outputs(stack, tokens[:, :-1], layers)))
+        later = (yield from _with_one_token(stack, loop, outputs, position, lags))[0, position + 1 :]
         if not len(later):
             return torch.empty(0)
         return (yield from stack.lm_head.predict(later, tokens[0, position + 2 :][: len(later)])).losses[0]
@@ -94,6 +92,23 @@ def later_deltas(
     losses = yield from context.cached(context.key(intervention, "auto", "one token", position, lags, ids), compute)
     deltas: Losses = losses.numpy() - plain[position + 1 :][: len(losses)]
     return deltas
+
+
+def _with_one_token(
+    stack: Stack, intervention: Intervention, plain: dict[int, Tensor], position: int, lags: int
+) -> Steps[Tensor]:
+    """The last block's output up to `lags` tokens after the only one that is recirculated, right for those tokens."""
+    hidden, done = plain[intervention.destination][:, : position + 1 + lags].clone(), intervention.destination
+    positions, here = torch.arange(hidden.shape[1], device=stack.device), slice(position, position + 1)
+    if intervention.passes > 1:
+        alone = intervention.only_at(positions[None] == position)
+        return (yield from recirculate(stack, hidden, alone, None, len(positions), None)).hidden
+    # One second pass of one token is no recurrence: a plain pass with that token's mixes in place is exact.
+    sources = torch.stack([plain[loop.source][:, here] for loop in intervention.loops])
+    for layer in sorted({loop.destination for loop in intervention.loops}):
+        hidden, done = (yield from plain_pass(stack, range(done + 1, layer + 1), hidden)), layer
+        hidden[:, here] = intervention.mix(layer, hidden[:, here], sources, positions[here])
+    return (yield from plain_pass(stack, range(done + 1, stack.depth), hidden))
 
 
 def _averages(groups: dict[tuple[int, int], list[Losses]]) -> dict[str, Average]:

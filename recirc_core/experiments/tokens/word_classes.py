@@ -3,7 +3,6 @@
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -13,7 +12,6 @@ from torch import Tensor
 
 from recirc_core.data import Windows
 from recirc_core.engine import Intervention, plain_outputs, recirculate
-from recirc_core.engine.mixing import SelectiveMixer
 from recirc_core.experiments import Context, plain_losses
 from recirc_core.jobs import Job, Meter, Steps
 from recirc_core.models import Model
@@ -78,7 +76,7 @@ def losses_with_only(
     for row, positions in enumerate(choices):
         chosen[row, list(positions)] = True
     z_d = (yield from plain_outputs(stack, tokens[:, :-1], [loop.destination]))[loop.destination]
-    selective = replace(loop, mixer=SelectiveMixer(loop.mixer, chosen))
+    selective = loop.only_at(chosen)
     output = yield from recirculate(stack, z_d.repeat(len(choices), 1, 1), selective, None, len(ids), None)
     predicted = yield from stack.lm_head.predict(output.hidden.flatten(0, 1), tokens[0, 1:].repeat(len(choices)))
     return predicted.losses.view(len(choices), -1)
