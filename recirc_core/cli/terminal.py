@@ -26,8 +26,9 @@ def with_progress(job: Job[Result]) -> Result:
     with tqdm(total=1, bar_format=layout, delay=1, mininterval=interval, miniters=0, smoothing=0, leave=False) as bar:
 
         def show(progress: Progress) -> None:
-            curve = progress.so_far if isinstance(progress.so_far, LossCurve) else LossCurve()
-            losses = f", loss {curve.trained[-1]:.3f} (plain {curve.plain[-1]:.3f})" if curve.trained else ""
+            curve, losses = progress.so_far, ""
+            if isinstance(curve, LossCurve) and curve.trained:
+                losses = f"; last loss with feedback {curve.trained[-1]:.3f} (plain {curve.plain[-1]:.3f})"
             bar.set_description_str(progress.label + losses, refresh=False)
             if (progress.fraction or 0) < bar.n - 0.5:  # a new stage
                 bar.reset()

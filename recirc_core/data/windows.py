@@ -3,8 +3,10 @@
 import math
 import random
 from array import array
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +52,12 @@ class Windows(list[Window]):
         super().__init__(windows)
         sizes = [len(window.ids) for window in self]
         self.use = TextUse(name=name, tokens=sum(sizes), windows=len(self), window=max(sizes), share=share, bos=bos)
+
+    def first(self, tokens: int) -> "Windows":
+        """The fewest that hold so many tokens, or all."""
+        totals = list(accumulate(len(window.ids) for window in self))
+        count = min(bisect_left(totals, tokens) + 1, len(self))
+        return Windows(self[:count], self.use.name, self.use.share * totals[count - 1] / totals[-1], self.use.bos)
 
     def token_documents(self) -> NDArray[np.integer]:
         """The document of each scored token."""

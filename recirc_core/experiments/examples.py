@@ -6,7 +6,7 @@ from functools import cache
 
 from recirc_core.data import HELD_OUT_PASSAGES
 from recirc_core.paths import bundled
-from recirc_core.settings import Recirculation
+from recirc_core.settings import FixedSetting, Recirculation
 from recirc_core.storage import Request
 
 
@@ -32,7 +32,7 @@ def harmful_setting(layers: int) -> Recirculation:
     return Recirculation(layers - 1, min(2, layers - 2), 0.8)
 
 
-def opening_request(chats: bool, setting: Recirculation) -> Request:
+def opening_request(chats: bool, setting: FixedSetting) -> Request:
     return Request(prompt=examples()[0].prompt(chats), setting=setting)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from recirc_core.data import TextUse
 from recirc_core.records import count_of
 from recirc_core.stats import SHORTEST_TO_JUDGE, Change, Effect, FeedbackControl, TemperatureControl
-from recirc_core.storage.schemas import Evaluation, MixerCard, Provenance, Run, Score, Timing
+from recirc_core.storage.schemas import Evaluation, MixerCard, Provenance, Run, Score, Slope, Timing
 
 NO_BOS_WARNING = (
     "The start-of-text token (BOS) is left out. On Gemma that makes the plain model far worse, and so inflates gains."
@@ -16,6 +16,7 @@ TRAILING_SPACE_WARNING = (
 NOTABLE_OVERLAP = 0.02  # Unrelated texts share a few stock phrases.
 NO_CONTROL = "Its no-feedback control was not trained, so nothing says how much of its effect is owed to feedback."
 BEST_CELL_WARNING = "The best of many cells is partly luck, so judge it on other text."
+SCREEN_WARNING = "A slope tells where to look, and is no result: a pair that slopes down may still harm, so measure it."
 TEMPERATURE_LIMIT_WARNING = (
     "The best temperature lies beyond those that were tried, so some of what is left may still be owed to temperature."
 )
@@ -32,7 +33,7 @@ def percent(value: float) -> str:
     return f"{value:{form}}%".replace("-", "−")
 
 
-def interval(effect: Effect) -> str:
+def interval(effect: Effect | Slope) -> str:
     return " to ".join(map(percent, effect.interval_percent or ())) or "too short to judge"
 
 

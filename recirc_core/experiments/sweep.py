@@ -10,13 +10,16 @@ from recirc_core.engine import Intervention, as_intervention
 from recirc_core.experiments import Context, Summary, formatting
 from recirc_core.experiments.evaluator import Measurements, measure, plain_losses
 from recirc_core.experiments.registry import Bos, MaxTokens, PrefillMode, Stride, WindowSize, experiment
-from recirc_core.jobs import Job, Meter
+from recirc_core.experiments.screen import reliable_cells, reliable_slopes, screen_map
+from recirc_core.jobs import Job, Meter, stage
 from recirc_core.jobs.distributed import gather_shards, shard
 from recirc_core.models import batches, every_pair, work
 from recirc_core.models.batching import FEWEST_TO_BATCH
+from recirc_core.records import count_of
 from recirc_core.settings import Prefill, Recirculation, Strength
 from recirc_core.stats import Losses, paired_change
 from recirc_core.storage import Cell, Sweep, csv_export
+from recirc_core.storage.schemas import Screen
 
 DEFAULT_SWEEP_TOKENS = 1024
 STRENGTHS = (0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3)
@@ -24,18 +27,38 @@ CLEARLY_HARMFUL_PERCENT = 5
 
 
 def _summary(result: Sweep) -> Summary:
-    cells, noise = result.best_first, sum(not cell.beyond_noise for cell in result.cells)
-    lines = [f"{len(cells)} pairs at strength {cells[0].alpha:g}, of which {noise} can't be told from noise. The best:"]
-    if not result.can_be_judged:
-        lines = [f"{formatting.too_short()} The lowest of {len(cells)} pairs at strength {cells[0].alpha:g}:"]
-    for cell in cells[:10]:
-        change = f"{formatting.percent(cell.change_percent):>8}  ({formatting.interval(cell)})"
-        lines.append(f"{cell.source:4}→{cell.destination:<3} {change}")
-    lines.append(f"{formatting.text_used(result.text)} {formatting.BEST_CELL_WARNING} `recirc tune` does that.")
+    lines = _screen_lines(result.screen) if result.screen else _cell_lines(result)
     return Summary("\n".join(lines), warnings=formatting.warnings(result.provenance, result.text.bos))
 
 
-@experiment("sweep", _summary, table=csv_export.cell_table)
+def _cell_lines(result: Sweep) -> list[str]:
+    cells = result.best_first
+    noise = reliable_cells(cells).count(False)
+    lines = [f"{len(cells)} pairs at strength {result.alpha:g}, of which {noise} can't be told from noise. The best:"]
+    if not result.can_be_judged:
+        lines = [f"{formatting.too_short()} The lowest of {len(cells)} pairs at strength {result.alpha:g}:"]
+    for cell in cells[:10]:
+        change = f"{formatting.percent(cell.change_percent):>8}  ({formatting.interval(cell)})"
+        lines.append(f"{cell.source:4}→{cell.destination:<3} {change}")
+    return [*lines, f"{formatting.text_used(result.text)} {formatting.BEST_CELL_WARNING} `recirc tune` does that."]
+
+
+def _screen_lines(screen: Screen) -> list[str]:
+    marked = dict(zip(screen.cells, reliable_slopes(screen), strict=True))
+    down, up = (sum(sure and sign * cell.slope_percent > 0 for cell, sure in marked.items()) for sign in (-1, 1))
+    found = f"{down} slope down reliably and {up} up" if screen.groups else "there are too few windows to judge them"
+    lines = [f"Screened {count_of(len(marked), 'pair')}: {found}. The steepest, in perplexity for a strength of 1:"]
+    for cell in sorted(marked, key=lambda cell: cell.slope_percent)[:10]:
+        slope = f"{formatting.percent(cell.slope_percent):>8}  ({formatting.interval(cell)})"
+        lines.append(f"{cell.source:4}→{cell.destination:<3} {slope}{'  reliable' * marked[cell]}")
+    return [*lines, f"{formatting.text_used(screen.text)} {formatting.SCREEN_WARNING} `recirc tune` does that."]
+
+
+def _to_json(result: Sweep) -> object:
+    return (result.screen or result).model_dump()
+
+
+@experiment("sweep", _summary, table=csv_export.cell_table, to_json=_to_json)
 def sweep(
     context: Context,
     dataset: Dataset = TUNING_PASSAGES,
@@ -46,12 +69,24 @@ def sweep(
     stride: Stride = 1,
     prefill: PrefillMode = "auto",
     bos: Bos = True,
+    screen: Annotated[bool, "Give every pair's slope at strength 0, which is far quicker than measuring."] = False,
     spread: Annotated[bool, None] = False,
 ) -> Job[Sweep]:
     """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
     windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread)
+    if screen:
+        return (yield from screen_map(context, windows, strength, stride))
     pairs = every_pair(context.model.stack.depth, strength, stride)
     return (yield from measure_cells(context, windows, pairs, prefill))
+
+
+def measure_cell(context: Context, dataset: Dataset, pair: Recirculation, prefill: Prefill, onto: Sweep) -> Job[Sweep]:
+    """A screened map with one more cell measured. It keeps those that were measured alike."""
+    windows = Cutter(context.model, dataset, bos=onto.text.bos).from_start(DEFAULT_SWEEP_TOKENS, spread=True)
+    new = yield from stage(measure_cells(context, windows, [pair], prefill, stop_early=False), "Measuring", 0, 1)
+    alike = (onto.text, onto.beta, onto.ramp, onto.alpha) == (new.text, new.beta, new.ramp, new.alpha)
+    kept = [cell for cell in onto.cells if alike and onto.setting_of(cell) != pair]
+    return new.model_copy(update={"cells": kept + new.cells, "screen": onto.screen})
 
 
 def strength_curve(

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ def train_mixer(
         checkpoints.restore()
         return checkpoints, checkpoints.saving(checkpoints.trainer.train(model.stack, untrained, data.windows, memory))
 
-    if (folder / CARD).exists():
+    if trained_before := (folder / CARD).exists():
         old = load_mixer(folder)
         made = MixerConfig(old.source, old.destination, old.variant, old.start), old.recipe, old.data.digest
         if made != (method, config, data.describe().digest) or old.base_digest not in model.checkpoint.digests:
@@ -89,7 +90,7 @@ def train_mixer(
         mixer = _as_mixer(context, method, own.trainer, data)
     if control and not mixer.control and not end_here:
         of_control, steps = training(folder / CONTROL_FOLDER, feedback=False)
-        yield from relay(steps, lambda each: _control_progress(each, mixer.curve))
+        yield from relay(steps, partial(_control_progress, None if trained_before else mixer.curve))
         network = _frozen(of_control.trainer.weights).mixer
         mixer = mixer.model_copy(update={"control": network, "control_digest": digest_of(control_file(network))})
     judged = yield from evaluate_held_out(context, mixer.intervention(), data, control=control)
@@ -100,8 +101,10 @@ def train_mixer(
     return mixer
 
 
-def _control_progress(progress: Progress, curve: LossCurve) -> Progress:
-    return Progress(f"{progress.label} of the no-feedback control", (1 + (progress.fraction or 0)) / 2, curve)
+def _control_progress(curve: LossCurve | None, progress: Progress) -> Progress:
+    """The `curve` of a mixer that was trained just now stays on show, and its control is the job's second half."""
+    fraction = (1 + (progress.fraction or 0)) / 2 if curve else progress.fraction
+    return Progress(f"{progress.label} of the no-feedback control", fraction, curve)
 
 
 def fine_tune(

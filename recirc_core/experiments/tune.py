@@ -1,55 +1,99 @@
-"""Finding a setting on some text, and judging it on text that had no part in the choice."""
+"""Finding a setting on some text, and judging it once on text that had no part in the choice."""
 
+import math
+import random
 from dataclasses import replace
 from typing import Annotated
 
-from recirc_core.data import DEFAULT_WINDOW, HELD_OUT_PASSAGES, TUNING_PASSAGES, Cutter, Dataset, TextUse, split_in_half
+from recirc_core.data import (
+    DEFAULT_WINDOW,
+    HELD_OUT_PASSAGES,
+    TUNING_PASSAGES,
+    Cutter,
+    Dataset,
+    TextFile,
+    TextUse,
+    Windows,
+    split_in_half,
+)
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import Context, Summary, evaluate, formatting
 from recirc_core.experiments.compare import run_request
 from recirc_core.experiments.examples import opening_request
+from recirc_core.experiments.harness.evaluation import SLOW_IMPORTS, run_benchmark
+from recirc_core.experiments.race import LOOPS_TRIED, ROUNDS, Contender, Race
 from recirc_core.experiments.registry import Bos, PrefillMode, Stride, WindowSize, experiment
-from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS, every_strength, measure_cells
-from recirc_core.jobs import Job, stage
-from recirc_core.models import Throughput, every_pair
+from recirc_core.experiments.screen import PASSES_IN_A_SCREEN, window_slopes
+from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS
+from recirc_core.experiments.task_check import TaskCheck, check_tasks, tasks_to_check
+from recirc_core.jobs import Job, Result, stage
+from recirc_core.models import Throughput
+from recirc_core.models.batching import FEWEST_TO_BATCH
 from recirc_core.records import Record, count_of
-from recirc_core.settings import Recirculation, Strength
-from recirc_core.stats import SHORTEST_TO_JUDGE, Change, TemperatureControl
+from recirc_core.settings import MAX_LOOPS, PAPER_ALPHA, Recirculation, Strength, whole_number
+from recirc_core.stats import SHORTEST_TO_JUDGE, Change, FeedbackControl, TemperatureControl
 from recirc_core.storage import save_preset
-from recirc_core.storage.schemas import NamedSetting, Preset, Sweep
+from recirc_core.storage.schemas import NamedSetting, Preset, Sweep, UntrainedSetting
 
-SHORTLIST = 12
-# The later stages have few settings, so each can have this many times the heatmap's text.
-MORE_TEXT, HELD_OUT_TEXT = 4, 16
+# By default the screen and the held-out score each read this many times the first round's text.
+MORE_TEXT = 16
+# The standard deviation of a token's change in loss, in nats, under a gentle setting on SmolLM2-135M.
+TYPICAL_SPREAD = 0.15
+_STANDARD_ERRORS_TO_DETECT = 2.8  # for a 95% interval to exclude zero four times in five
+_STAGES = {
+    "screening every pair": 0.25,
+    "measuring the promising pairs": 0.37,
+    "the strength": 0.46,
+    "the mixing": 0.5,
+    "more loops": 0.64,
+    "another pass": 0.68,
+    "held-out text": 0.95,
+    "the task check": 1,
+}
 
 
 class Tuning(Record):
     helps: bool  # whether the whole held-out interval lies below zero
-    heatmap: Sweep
-    shortlist: Sweep
+    heatmap: Sweep  # the screen, and the first round
+    shortlist: Sweep  # the last round
     curve: Sweep
-    setting: Recirculation
+    setting: UntrainedSetting
     held_out_text: TextUse
     held_out: Change
     temperature: TemperatureControl | None
+    control: FeedbackControl | None = None
+    helps_after_controls: bool = False
+    contenders: tuple[Contender, ...] = ()
+    task_check: TaskCheck = TaskCheck()
 
     @property
     def verdict(self) -> str:
         tokens = count_of(self.held_out.tokens, "token")
         result = f"changed perplexity by {formatting.effect(self.held_out)} on {tokens} of held-out text"
         if self.helps:
-            return f"{self.setting} helps: it {result}."
-        return f"Nothing reliably helps. The best setting on the tuning text, {self.setting}, {result}."
+            holds = "holds" if self.helps_after_controls else "is not shown to hold"
+            return f"{self.setting} helps: it {result}. The gain {holds} after both controls."
+        allowed = -min((self.held_out.interval_percent or (0,))[0], 0)
+        room = f" That leaves room for a gain of at most {allowed:.2f}%." if allowed else ""
+        return f"Nothing reliably helps. The best setting on the tuning text, {self.setting}, {result}.{room}"
+
+    @property
+    def checks(self) -> list[str]:
+        return [formatting.temperature(self.temperature), formatting.feedback(self.control), str(self.task_check)]
+
+    @property
+    def recommended(self) -> bool:
+        return self.helps and not self.task_check.harms
 
 
 def _summary(result: Tuning) -> Summary:
-    lines = [result.verdict, formatting.text_used(result.held_out_text), formatting.temperature(result.temperature)]
+    lines = [result.verdict, formatting.text_used(result.held_out_text), *result.checks]
     warnings = formatting.warnings(result.heatmap.provenance, result.heatmap.text.bos, result.temperature)
     return Summary("\n".join(lines), warnings=warnings)
 
 
-@experiment("tune", _summary)
+@experiment("tune", _summary, imports=SLOW_IMPORTS)
 def tune(
     context: Context,
     dataset: Dataset = TUNING_PASSAGES,
@@ -57,6 +101,13 @@ def tune(
     held_out: Annotated[Dataset | None, "Files to judge the winner on. By default, every second document."] = None,
     strength: Strength,
     max_tokens: Annotated[int, "Tokens for each cell; later stages use more."] = DEFAULT_SWEEP_TOKENS,
+    screen_tokens: Annotated[int | None, f"By default {MORE_TEXT} times --max-tokens."] = None,
+    held_out_tokens: Annotated[int | None, f"By default {MORE_TEXT} times --max-tokens."] = None,
+    max_loops: Annotated[int, "The most loops that the winner may have."] = 3,
+    max_passes: Annotated[int, "The most extra passes that it may have: 1 or 2."] = 2,
+    task: Annotated[str | None, "A task to check the winner on, as for eval. By default two bundled ones."] = None,
+    task_data: Annotated[TextFile | None, "That task's data, or multiple-choice items."] = None,
+    task_limit: Annotated[int, "The most items to check on. 0 leaves the check out."] = 200,
     window: WindowSize = DEFAULT_WINDOW,
     stride: Stride = 1,
     prefill: PrefillMode = "auto",
@@ -64,60 +115,117 @@ def tune(
     save: Annotated[bool, "Save the setting, heatmap and an example as the model's preset."] = False,
     text_name: Annotated[str | None, "What the page should call the text."] = None,
 ) -> Job[Tuning]:
-    """Find a setting, then judge it on held-out text. Run again, it resumes where it stopped."""
-    held_out = held_out or (HELD_OUT_PASSAGES if dataset == TUNING_PASSAGES else None)
-    dataset = replace(dataset, name=text_name or dataset.name)
-    tuning, held_out = (dataset, held_out) if held_out else split_in_half(dataset)
-    if set(tuning.documents) & set(held_out.documents):
-        raise InputError("The held-out text repeats the tuning text, so it could not judge the winner fairly.")
+    """Race for a setting, then judge the winner on held-out text. Run again, it resumes where it stopped."""
+    whole_number("number of loops", max_loops, 1, MAX_LOOPS)
+    whole_number("number of extra passes", max_passes, 1, 2)
+    tasks = tasks_to_check(task, task_data, whole_number("task limit", task_limit, 0))
+    if strength.alpha < 0:
+        raise InputError("A negative strength is a control. The search needs a positive one to start from.")
     if save and not bos:
         raise InputError("A preset is used with BOS, so it can't be saved from a run with --no-bos.")
-    first, more, unseen = (
-        Cutter(context.model, part, window, bos).from_start(max_tokens * times, spread=True)
-        for part, times in ((tuning, 1), (tuning, MORE_TEXT), (held_out, HELD_OUT_TEXT))
-    )
-    for name, windows in (("tuning", more), ("held-out", unseen)):
-        if (count := len(windows.token_documents())) < SHORTEST_TO_JUDGE:
-            cause = f"The {name} text gives {count} tokens"
-            if windows.use.share < 1:
-                scored = f"it scores {count} of the {name} text"
-                cause = f"A budget of {max_tokens} tokens is too small (--max-tokens): {scored}"
-            raise InputError(f"{cause}, and judging a winner takes {SHORTEST_TO_JUDGE}.")
+    strength = strength._replace(alpha=strength.alpha or PAPER_ALPHA)
+    held_out = held_out or (HELD_OUT_PASSAGES if dataset == TUNING_PASSAGES else None)
+    dataset = replace(dataset, name=text_name or dataset.name)
+    halves = (dataset, held_out) if held_out else split_in_half(dataset)
+    seen, unseen = _windows(context, *halves, max_tokens, (screen_tokens, held_out_tokens), window, bos)
+    context.notify(detectable_gain(len(unseen.token_documents())))
+    if tasks and (task or task_data):  # A wrong name or file is better found now than in an hour.
+        probe, first_item = as_intervention(Recirculation(1, 0, PAPER_ALPHA)), {**tasks[0], "limit": 1}
+        yield from stage(run_benchmark(context, **first_item, intervention=probe), "Trying the task", 0, 0)
 
-    pairs = every_pair(context.model.stack.depth, strength, stride)
-    heatmap = yield from stage(measure_cells(context, first, pairs, prefill), "1 of 4: the heatmap", 0, 0.75, show=True)
-    promising = list(map(heatmap.setting_of, heatmap.best_first[:SHORTLIST]))
-    shortlist = yield from stage(measure_cells(context, more, promising, prefill), "2 of 4: the best pairs", 0.75, 0.85)
-    strengths = every_strength(shortlist.setting_of(shortlist.best_first[0]))
-    curve = yield from stage(measure_cells(context, more, strengths, prefill), "3 of 4: the strength", 0.85, 0.92)
-    winner = curve.setting_of(curve.best_first[0])
-    judging = evaluate(context, unseen, as_intervention(winner), prefill)
-    change = (judged := (yield from stage(judging, "4 of 4: held-out text", 0.92, 1))).change()
+    slopes = yield from _stage("screening every pair", window_slopes(context, seen, strength, stride))
+    race = Race(context, slopes, max_tokens, prefill)
+    yield from _stage("measuring the promising pairs", race.halve(strength, stride))
+    curve = yield from _stage("the strength", race.tune_strength())
+    yield from _stage("the mixing", race.vary_mixing())
+    yield from _stage("more loops", race.add_loops(max_loops))
+    if max_passes > 1:
+        yield from _stage("another pass", race.add_pass())
+
+    winner, way = as_intervention(race.leader.setting), "exact" if len(unseen) >= FEWEST_TO_BATCH else prefill
+    judged = yield from _stage("held-out text", evaluate(context, unseen, winner, way, control=True))
+    change, temperature, control = judged.change(), judged.temperature(), judged.control()
+    after = [
+        temperature and temperature.remaining,
+        control and control.remaining,
+        control and control.after_temperature,
+    ]
+    screen = slopes.as_screen(context, strength if strength.beta == "convex" else strength._replace(beta=1.0), stride)
     result = Tuning(
         helps=change.helps,
-        heatmap=heatmap,
-        shortlist=shortlist,
+        heatmap=race.rounds[0].model_copy(update={"screen": screen}),
+        shortlist=race.rounds[-1],
         curve=curve,
-        setting=winner,
+        setting=race.leader.setting,
         held_out_text=unseen.use,
         held_out=change,
-        temperature=judged.temperature(),
+        temperature=temperature,
+        control=control,
+        helps_after_controls=all(isinstance(each, Change) and each.helps for each in (change, *after)),
+        contenders=tuple(race.contenders),
+        task_check=(yield from _stage("the task check", check_tasks(context, tasks, winner, prefill))),
     )
     if save:
         yield from _save(context, result)
     return result
 
 
-def tuning_seconds(throughput: Throughput, depth: int, like: Recirculation, tokens: int) -> float:
-    """An estimate, in which the later stages' unknown settings cost what `like` does."""
-    later = (SHORTLIST + len(STRENGTHS)) * MORE_TEXT + 3 * HELD_OUT_TEXT
-    return throughput.seconds(depth, every_pair(depth, like.strength) + [like] * later, tokens)
+def detectable_gain(tokens: int) -> str:
+    gain = 100 * _STANDARD_ERRORS_TO_DETECT * TYPICAL_SPREAD / math.sqrt(tokens)
+    return (
+        f"With {count_of(tokens, 'held-out token')}, the search can detect a gain of about {gain:.2f}% or more. "
+        "On ordinary text with BOS, the paper's gains on Gemma 3 4B are 0.1 to 0.6%."
+    )
+
+
+def tuning_seconds(throughput: Throughput, depth: int, like: Recirculation, tokens: int, available: int) -> float:
+    """An estimate, for halves of `available` tokens each. The unknown settings cost what `like` does."""
+    first, last, more = (min(tokens * times, available) for times in (1, ROUNDS[-1][1], MORE_TEXT))
+    settings = sum(count * first for count, _ in ROUNDS) + (len(STRENGTHS) + 2 * LOOPS_TRIED + 5) * last + 3 * more
+    return throughput.seconds(depth, [like], settings) + throughput.scoring(depth, PASSES_IN_A_SCREEN * more)
+
+
+def _windows(
+    context: Context,
+    tuning: Dataset,
+    held_out: Dataset,
+    max_tokens: int,
+    budgets: tuple[int | None, int | None],
+    window: int,
+    bos: bool,
+) -> tuple[Windows, Windows]:
+    if set(tuning.documents) & set(held_out.documents):
+        raise InputError("The held-out text repeats the tuning text, so it could not judge the winner fairly.")
+    usual = MORE_TEXT * whole_number("token budget", max_tokens, 2)
+    # The rounds measure whole windows of the screen, so none may be much longer than a round's text.
+    sizes = min(window, max(max_tokens, SHORTEST_TO_JUDGE)), window
+    seen, unseen = (
+        Cutter(context.model, part, size, bos).from_start(usual if budget is None else budget, spread=True)
+        for part, size, budget in zip((tuning, held_out), sizes, budgets, strict=True)
+    )
+    for name, windows, budget in zip(("tuning", "held-out"), (seen, unseen), budgets, strict=True):
+        if (count := len(windows.token_documents())) < SHORTEST_TO_JUDGE:
+            cause = f"The {name} text gives {count} tokens"
+            if windows.use.share < 1:
+                flag = "max" if budget is None else name.replace("tuning", "screen")
+                scored = f"it scores {count} of the {name} text"
+                cause = f"A budget of {budget or max_tokens} tokens is too small (--{flag}-tokens): {scored}"
+            raise InputError(f"{cause}, and judging a winner takes {SHORTEST_TO_JUDGE}.")
+    random.Random(0).shuffle(seen)  # The rounds take the first few, which must not all be of one kind.
+    return seen, unseen
+
+
+def _stage(name: str, job: Job[Result]) -> Job[Result]:
+    number, ends = list(_STAGES).index(name), [0, *_STAGES.values()]
+    return stage(job, f"{number + 1} of {len(_STAGES)}: {name}", ends[number], ends[number + 1], show=not number)
 
 
 def _save(context: Context, result: Tuning) -> Job[None]:
     label = "Tuned for this model" if result.helps else "Best found, but no reliable gain"
-    origin = f"{result.verdict} {formatting.temperature(result.temperature)}"
-    named = NamedSetting(label=label, setting=result.setting, origin=origin, published=False, recommended=result.helps)
+    label, origin = label + ", but harms a task" * result.task_check.harms, " ".join([result.verdict, *result.checks])
+    named = NamedSetting(
+        label=label, setting=result.setting, origin=origin, published=False, recommended=result.recommended
+    )
     example = yield from run_request(context, opening_request(context.model.tokenizer.chats, result.setting))
     preset = Preset(model=context.model.checkpoint.name, settings=[named], heatmap=result.heatmap, example=example)
     context.notify(f"Saved the preset as {save_preset(preset)}")

@@ -31,6 +31,10 @@ class Throughput:
     def seconds(self, depth: int, settings: Sequence[Recirculation], tokens: int) -> float:
         return tokens * (_PASSES_IN_A_SWEEP * work(depth, settings) * self.block + len(settings) * self.lm_head)
 
+    def scoring(self, depth: int, tokens: int) -> float:
+        """With the plain model."""
+        return tokens * (depth * self.block + self.lm_head)
+
 
 def exercise(model: Model) -> Job[None]:
     """The least that takes both sides through every kernel that a timed run uses."""

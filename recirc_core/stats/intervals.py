@@ -65,7 +65,7 @@ def paired_change(plain: Losses, recirculated: Losses, documents: NDArray[np.int
     )
 
 
-def effective_count(sizes: NDArray[np.integer]) -> float:
+def effective_count(sizes: NDArray[np.number]) -> float:
     """So many groups of one size would tell as much."""
     return float(sizes.sum() ** 2 / (sizes**2).sum())
 

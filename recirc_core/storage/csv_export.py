@@ -5,7 +5,7 @@ from dataclasses import fields
 
 import pandas as pd
 
-from recirc_core.settings import Recirculation
+from recirc_core.settings import FixedSetting, Loops, Recirculation, Strength, write_loops
 from recirc_core.stats import Effect
 from recirc_core.storage.schemas import LossCurve, MixerCard, Run, Score, Sweep
 
@@ -25,6 +25,18 @@ def curve_table(curve: LossCurve) -> pd.DataFrame:
 
 
 def cell_table(sweep: Sweep) -> pd.DataFrame:
+    pair = ["source", "destination"]
+    if not sweep.screen:
+        return _measured(sweep)
+    slopes = pd.DataFrame(
+        cell.model_dump(exclude={"interval_percent"})
+        | dict(zip(("slope_low", "slope_high"), cell.interval_percent or (None, None), strict=True))
+        for cell in sweep.screen.cells
+    )
+    return (slopes.merge(_measured(sweep), "outer", pair) if sweep.cells else slopes).sort_values(pair)
+
+
+def _measured(sweep: Sweep) -> pd.DataFrame:
     return pd.DataFrame(
         {"source": cell.source, "destination": cell.destination, "alpha": cell.alpha}
         | _effect(cell)
@@ -54,7 +66,11 @@ def to_csv(table: pd.DataFrame) -> str:
     return "\ufeff" + table.map(defused).to_csv(index=False, lineterminator="\r\n")
 
 
-def _setting(setting: Recirculation | MixerCard) -> dict[str, object]:
+def _setting(setting: FixedSetting | MixerCard) -> dict[str, object]:
+    """Several loops are written out whole, and leave the columns of a single one empty."""
+    if isinstance(setting, Loops):
+        single = dict.fromkeys([*(field.name for field in fields(Recirculation)), "trained_on"])
+        return single | {"loops": write_loops(setting.loops, Strength()), "passes": setting.passes}
     numbers = {field.name: getattr(setting, field.name, None) for field in fields(Recirculation)}
     return numbers | {"trained_on": setting.data.name if isinstance(setting, MixerCard) else None}
 

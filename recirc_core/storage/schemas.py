@@ -187,6 +187,28 @@ class Cell(Effect):
         return cls.model_validate(vars(setting) | dict(effect) | {"approximate": approximate})
 
 
+class Slope(Record):
+    """How fast perplexity changes as the strength leaves zero, in percent for each unit of strength."""
+
+    source: Layer
+    destination: Layer
+    slope_percent: float
+    interval_percent: tuple[float, float] | None  # 95%; None if there are too few windows to judge
+
+
+class Screen(Record):
+    """Every pair's slope. It knows nothing of curvature, so it tells where to look, and is never a result."""
+
+    provenance: Provenance
+    text: TextUse
+    alpha: float  # the strength for which a map carries the slopes forward
+    beta: float | Literal["convex"]
+    ramp: int
+    groups: NonNegativeInt | None
+    cells: list[Slope]
+    controls: list[Slope]  # of each destination's no-feedback control
+
+
 class Sweep(Record):
     """Cells measured on one text: many pairs for a heatmap, or many strengths for a curve."""
 
@@ -195,6 +217,13 @@ class Sweep(Record):
     beta: float | Literal["convex"]
     ramp: int
     cells: list[Cell]
+    screen: Screen | None = None  # of all pairs, where only some are measured, or none
+    credit: str | None = None  # whose figures these are, and how they were measured, if they are not ours
+
+    @property
+    def alpha(self) -> float:
+        """Of a heatmap."""
+        return self.screen.alpha if self.screen and not self.cells else self.cells[0].alpha
 
     @property
     def best_first(self) -> list[Cell]:

@@ -30,13 +30,14 @@ def _page(title: str, about: str, command: str, file: str, **options: object) ->
 
 _QUESTIONS = "24 school science questions, asked and marked by lm-evaluation-harness."
 _SUMS = "Eight sums in words, worked step by step and marked as GSM8k is."
-_PAGES = [
+BUNDLED_TASKS = [
     _page("Multiple choice", _QUESTIONS, "arc_easy", "questions"),
     _page("Word problems", _SUMS, "gsm8k_cot_zeroshot", "sums", name="gsm8k_cot_zeroshot", max_new_tokens=96),
 ]
+SLOW_IMPORTS = ("lm_eval.evaluator", f"{__package__}.tasks")
 
 
-@experiment("eval", TaskResult.summary, pages=_PAGES, imports=["lm_eval.evaluator", f"{__package__}.tasks"])
+@experiment("eval", TaskResult.summary, pages=BUNDLED_TASKS, imports=SLOW_IMPORTS)
 def run_benchmark(
     context: Context,
     name: Annotated[str | None, "A task of the harness, such as arc_easy or gsm8k_cot_zeroshot."] = None,

@@ -66,7 +66,7 @@ def task(
 ) -> Job[TaskResult | TaskMap]:
     """Compare both sides' accuracy on one of the paper's tasks. Run again, it resumes where it stopped."""
     if sweep and not intervention.strength:
-        raise InputError("A mixer is trained for one pair of layers, so it can't be swept.")
+        raise InputError("A map moves one loop of a fixed strength, so a mixer or several loops can't be swept.")
     every = task_items(name)
     items = every if limit is None else every[: whole_number("limit", limit, 1)]
     requests = _requests(context.model.tokenizer, items, bos)
@@ -91,7 +91,8 @@ def task(
         result = yield from stage(compared(as_intervention(pair)), f"Measured {done} of {len(pairs)}", *span)
         results.append(result)
         low, high = (-100 * end for end in reversed(result.interval))
-        errors = Effect(tokens=result.items, change_percent=-100 * result.difference, interval_percent=(low, high))
+        change, count = -100 * result.difference, result.items
+        errors = Effect(tokens=count, change_percent=change, interval_percent=(low, high), groups=count)
         cells.append(Cell.of(pair, errors))
     count = len(items)
     use = TextUse(name=name, tokens=count, windows=count, window=longest, share=count / len(every), bos=bos)
