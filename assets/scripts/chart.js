@@ -4,25 +4,28 @@
 const CAPTION_LINE = { characters: 115, pixels: 17 };
 const PICTURE_WIDTH = 900;
 const charts = new Set();
-let pair = {};
+let chosen = { model: null, pairs: [] };
 let loading;
 
-/** Outlines the chosen loop on the maps of its model. */
-export function markPair(chosen) {
-  if (JSON.stringify(chosen) === JSON.stringify(pair)) return;
-  pair = chosen;
-  // Only the outline moves. Drawing the tiles again would make a click slow on a busy computer.
+/** Outlines the chosen loops on the maps of their model. The first is the one that a click moves. */
+export function markLoops(model, pairs) {
+  if (JSON.stringify({ model, pairs }) === JSON.stringify(chosen)) return;
+  chosen = { model, pairs };
+  // Only the outlines move. Drawing the tiles again would make a click slow on a busy computer.
   for (const { plot } of charts) {
-    if (plot.layout?.meta?.picks?.y) Plotly.relayout(plot, { shapes: outline(plot, plot.layout) });
+    if (plot.layout?.meta?.picks?.y) Plotly.relayout(plot, { shapes: outlines(plot, plot.layout) });
   }
 }
 
-function outline(plot, layout) {
-  const { model, source, destination } = pair;
-  const own = plot.closest("recirc-panel .result")?.dataset.model === model;
-  if (!own || !Number.isInteger(source) || !Number.isInteger(destination) || source <= destination) return [];
-  const box = { x0: destination - 0.6, x1: destination + 0.6, y0: source - 0.6, y1: source + 0.6 };
-  return [{ type: "rect", ...box, line: { color: layout.font.color, width: 2.5 } }];
+function outlines(plot, layout) {
+  if (plot.closest("recirc-panel .result")?.dataset.model !== chosen.model) return [];
+  return chosen.pairs
+    .filter(([source, destination]) => [source, destination].every(Number.isInteger) && source > destination)
+    .map(([source, destination], index) => ({
+      type: "rect",
+      ...{ x0: destination - 0.6, x1: destination + 0.6, y0: source - 0.6, y1: source + 0.6 },
+      line: { color: layout.font.color, width: index ? 1.5 : 2.5 },
+    }));
 }
 
 function loadPlotly() {
@@ -74,7 +77,7 @@ class Chart extends HTMLElement {
     if (!this.offsetWidth) return;
     const { color, fontFamily } = getComputedStyle(this);
     const { data, layout } = this.figure(this.offsetWidth, { color, family: fontFamily, size: 12 });
-    if (layout.meta?.picks?.y) layout.shapes = outline(this.plot, layout);
+    if (layout.meta?.picks?.y) layout.shapes = outlines(this.plot, layout);
     Object.assign(this.plot.style, { visibility: "", minHeight: "" });
     await Plotly.react(this.plot, data, layout, { displayModeBar: false, doubleClick: false, doubleClickDelay: 0 });
     this.plot.removeAllListeners?.("plotly_click");
@@ -91,10 +94,12 @@ class Chart extends HTMLElement {
     const { data, layout } = JSON.parse(this.dataset.figure);
     Object.assign(layout, { width: Math.max(width, layout.meta?.minWidth ?? 0), font });
     if (layout.meta?.picks?.y) layout.height = Math.min(layout.height, width + 50);
-    // Gaps are in pixels, so tiles that should look half size have to follow the chart's.
-    for (const trace of data.filter((each) => each.meta === "shrink")) {
-      trace.xgap = (0.5 * (width - 52)) / trace.x.length;
-      trace.ygap = (0.5 * (layout.height - 86)) / trace.y.length;
+    // Gaps and dots are in pixels, so they have to follow the size of the chart's cells.
+    const tiles = data.find((each) => each.meta === "shrink");
+    if (tiles) {
+      const cell = [(layout.width - 52) / tiles.x.length, (layout.height - 86) / tiles.y.length];
+      [tiles.xgap, tiles.ygap] = cell.map((side) => side / 2);
+      for (const { meta, marker } of data) if (meta?.shareOfCell) marker.size = meta.shareOfCell * Math.min(...cell);
     }
     return { data, layout };
   }

@@ -40,9 +40,11 @@ export async function zipOf(id) {
 export const mixers = () => [...entries.values()].filter((entry) => entry.card);
 
 /** All or none. A result that is here already keeps its name and its pin, and is never replaced by less. */
-export async function keep(...given) {
+export const keep = (...given) => replace(...given.filter(isNew));
+
+/** Whatever was here under their ids. */
+export async function replace(...fresh) {
   const changes = {};
-  const fresh = given.filter(isNew);
   const kept = fresh.map(({ result, weights, html, ...entry }) => {
     const known = entries.get(entry.id);
     const card = weights ? JSON.parse(result).mixer : null;

@@ -1,7 +1,7 @@
 // The visitor's jobs. Each is kept with all that it began with, so it can be found after a reload, or begun again.
 import { fingerprint, pick, values, watchControls, without } from "./controls.js";
 import { changed } from "./dom.js";
-import { entries, keep, mixers, remember, unkept, whole, zipOf } from "./history.js";
+import { entries, keep, mixers, remember, replace, unkept, whole, zipOf } from "./history.js";
 import { notify } from "./notices.js";
 import { heldAt, hold, isInSight, open, placeOf } from "./places.js";
 import { app, ask, upload } from "./server.js";
@@ -31,8 +31,7 @@ export async function restoreJobs() {
 
 /** `onlyNow` has values for this job alone, which the controls don't take on. */
 export function start(kind, onlyNow = {}) {
-  const unused = app.bulky.filter((name) => !app.actions[kind].bulky.includes(name));
-  const controls = { ...without(unused, values), ...onlyNow };
+  const controls = controlsFor(kind, onlyNow);
   const place = placeOf(kind, controls);
   const earlier = [...jobs.values()].filter((job) => job.place === place);
   const same = (job) => job.state === "running" && JSON.stringify(job.controls) === JSON.stringify(controls);
@@ -41,6 +40,24 @@ export function start(kind, onlyNow = {}) {
   const outdone = (job) => QUICK.includes(kind) || (job.state !== "running" && !(kind === "train" && job.progressed));
   for (const job of earlier.filter(outdone)) dismiss(job);
   resume({ id: randomId(), attempt: 0, kind, place, controls });
+}
+
+/** Measures the picked cell of a screened map. The map gains it in place, so clicks don't fill History. */
+export async function measureCell(mapId) {
+  const controls = controlsFor("map", { one_cell: true });
+  const place = placeOf("map", controls);
+  const map = await whole(mapId);
+  const earlier = jobs.get(heldAt(place).job);
+  if (!map.finished || (earlier?.state === "running" && !earlier.controls.one_cell)) return;
+  if (earlier) dismiss(earlier);
+  const id = entries.has(mapId) ? mapId : randomId();
+  // Its attempts are counted from the clock, since those of the map's earlier jobs are forgotten.
+  await resume({ id, attempt: Date.now(), kind: "map", place, controls, onto: map });
+}
+
+function controlsFor(kind, onlyNow) {
+  const unused = app.bulky.filter((name) => !app.actions[kind].bulky.includes(name));
+  return { ...without(unused, values), ...onlyNow };
 }
 
 export async function resume(job, endHere = false) {
@@ -52,7 +69,7 @@ export async function resume(job, endHere = false) {
   await save(job);
   try {
     const { id, kind, controls } = job;
-    const soFar = kind === "list" && entries.has(id) ? (await whole(id)).result : "";
+    const soFar = job.onto?.result ?? (kind === "list" && entries.has(id) ? (await whole(id)).result : "");
     const request = { visitor, id, name: nameOf(job), kind, controls, so_far: soFar, end_here: endHere };
     app.gradio.begin({ ...request, resumes: Boolean(job.progressed), mixer_path: await mixerPath(job) });
     job.awaitedUntil = Date.now() + ARRIVAL_PATIENCE;
@@ -108,8 +125,9 @@ async function hear(job, report) {
 
 async function receive(job, entry, html) {
   for (const name of app.bulky) if (name in entry.controls) entry.controls[name] = fingerprint(job.controls[name]);
+  if (job.onto) entry.controls = job.onto.controls;
   if (entry.finished || app.actions[job.kind].keepsPartial) {
-    await keep({ ...entry, html });
+    await (job.onto ? replace : keep)({ ...entry, html });
     if (heldAt(job.place).job === job.id) hold(job.place, { entry: job.id });
   } else {
     unkept.set(job.id, entry);
@@ -143,7 +161,7 @@ async function mixerPath({ controls, kind }) {
 function save(job) {
   changed();
   if (!jobs.has(job.id)) return;
-  const lasting = ["id", "attempt", "kind", "place", "controls", "state", "message", "label", "progressed"];
+  const lasting = ["id", "attempt", "kind", "place", "controls", "state", "message", "label", "progressed", "onto"];
   return put({ [`job:${job.id}`]: pick(lasting, job) });
 }
 

@@ -40,7 +40,7 @@ class Panel extends HTMLElement {
     const [words, goBack, putAway] = standing.children;
     const moved = entry ? differences(entry.controls) : [];
     const isStored = entry?.id === stored.get(this.place);
-    const earlier = Boolean(entry) && (moved.length > 0 || Boolean(job && job.id !== entry.id && entry.label.text));
+    const earlier = Boolean(entry) && (moved.length > 0 || Boolean(job && !job.onto && job.id !== entry.id && entry.label.text));
     const names = new Intl.ListFormat("en").format(moved.map((name) => app.labels[name]));
     const about = moved.length
       ? `This result is not for the ${names} that you have now.`

@@ -3,7 +3,7 @@ import { set } from "./controls.js";
 import { byId, on, onChange, saveFile, setText } from "./dom.js";
 import { amend, find, keep, whole, zipOf } from "./history.js";
 import { showBeside } from "./history-view.js";
-import { start } from "./jobs.js";
+import { measureCell, start } from "./jobs.js";
 import { attempt } from "./notices.js";
 import { canOpen, open, setUndoably } from "./places.js";
 import { ask } from "./server.js";
@@ -33,7 +33,10 @@ export function wireResults() {
     setUndoably(JSON.parse(chip.dataset.example));
     start("compare", JSON.parse(chip.dataset.onlyNow));
   });
-  on("recirc-pick", "recirc-panel .result", (result, { detail }) => set({ ...detail, model: result.dataset.model }));
+  on("recirc-pick", "recirc-panel .result", (result, { detail }) => {
+    set({ ...detail, model: result.dataset.model });
+    if (detail.screened && result.closest("#map-panel")) attempt(() => measureCell(result.dataset.entry));
+  });
   wirePins();
   wireLinks();
 }

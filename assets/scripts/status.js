@@ -1,5 +1,5 @@
 // Keeps what the server says of the controls up to date: the model's state, the setting's origin, and the costs.
-import { markPair } from "./chart.js";
+import { markLoops } from "./chart.js";
 import { pick, set, update, values, watchControls, without } from "./controls.js";
 import { onChange } from "./dom.js";
 import { mixers, remember, unkept } from "./history.js";
@@ -20,7 +20,8 @@ let watchedLoading = null;
 
 export function wireStatus() {
   onChange(() => {
-    markPair(values.method === "Fixed" ? pick(["model", "source", "destination"]) : {});
+    const others = values.other_loops.split(",").map((loop) => loop.split(":").map(Number));
+    markLoops(values.model, values.method === "Fixed" ? [[values.source, values.destination], ...others] : []);
     if (JSON.stringify(question()) !== asked) refreshStatus();
   });
   document.addEventListener("recirc-job-ended", refreshStatus);

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from recirc_core.engine import KVCache, as_intervention
 from recirc_core.models import Model
-from recirc_core.settings import Prefill, Recirculation
+from recirc_core.settings import FixedSetting, Prefill, Recirculation
 
 
-def sides(setting: Recirculation) -> dict[str, tuple[Recirculation | None, Prefill]]:
+def sides(setting: FixedSetting) -> dict[str, tuple[FixedSetting | None, Prefill]]:
     return {"plain": (None, "auto"), "auto": (setting, "auto"), "exact": (setting, "exact")}
 
 

@@ -15,10 +15,13 @@ from recirc_core.bench.workload import SHAPES, Workload
 from recirc_core.data import read_file
 from recirc_core.errors import InputError
 from recirc_core.models import hardware
-from recirc_core.settings import PAPER_ALPHA, Recirculation, check_layers, parse_beta
+from recirc_core.settings import PAPER_ALPHA, Recirculation, Strength, check_layers, combined, parse_beta, parse_loops
 
-PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length", "tradeoff", "inside")
-BASELINES = ("stock", "plain", "short text")
+USUAL_PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length")
+EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside")
+PARTS = (*USUAL_PARTS, "tradeoff", "screen", *EXPERIMENT_PARTS)
+BASELINES = ("stock", "plain", "one loop", "short text")
+_UNITS = {"memory": "GiB", "screen-memory": "GiB", "agreement": "rank correlation"}
 _TRADEOFF_ROW = "  chunk {chunk:4}, {rounds} rounds: {seconds:7.3f} s, largest error {error:.1e} nats"
 
 
@@ -30,10 +33,12 @@ def bench(
     alpha: float = PAPER_ALPHA,
     beta: str = "1",
     ramp: int = 0,
+    loop: Annotated[list[str] | None, Option(help="SOURCE:DESTINATION:ALPHA. Repeat it for several loops.")] = None,
+    passes: Annotated[int, Option(help="Extra passes for each token: 1 in the paper.")] = 1,
     tokens: Annotated[int, Option(min=2, help="The length of the prompt and of the scored text.")] = 512,
     repeats: Annotated[int, Option(min=1)] = 3,
     serial: Annotated[bool, Option(help="Include the token-by-token baseline, which is slow.")] = True,
-    parts: Annotated[str, Option(help=f"Any of {', '.join(PARTS)}.")] = ",".join(PARTS[:-2]),
+    parts: Annotated[str, Option(help=f"Any of {', '.join(PARTS)}.")] = ",".join(USUAL_PARTS),
     cells: Annotated[int | None, Option(min=1, help="Sweep an even sample of this many cells.")] = None,
     text: Annotated[Path | None, Option(help="By default, the bundled passages.")] = None,
     encoding: Annotated[str | None, Option(help="The text's, if it isn't Unicode.")] = None,
@@ -47,22 +52,33 @@ def bench(
         raise InputError(f"There is no part called {min(unknown)!r}. The parts are {', '.join(PARTS)}.")
     if (model is None) == (shape is None) or (shape is not None and shape.lower() not in SHAPES):
         raise InputError(f"Give either --model, or --shape with one of {', '.join(SHAPES)}.")
-    if shape and source is None and destination is None:
+    if shape and source is None and destination is None and not loop:
         source, destination = SHAPES[shape.lower()][1]
-    if source is None or destination is None:
+    if (source is None) != (destination is None) or (source is None and not loop):
         raise InputError("Give --source and --destination.")
-    setting = Recirculation(source, destination, alpha, parse_beta(beta), ramp)
+    like = Strength(alpha, parse_beta(beta), ramp)
+    first = [] if source is None or destination is None else [Recirculation(source, destination, *like)]
+    setting = combined(first + parse_loops(",".join(loop or []), like), passes)
     file = read_file(text, encoding) if text else None
     workload = Workload(model or str(shape).lower(), shape is not None, setting, device, dtype, file)
     check_layers(setting.source, workload.config().get_text_config().num_hidden_layers)
 
     # Memory goes first, while this process holds no model of its own.
     results: dict[str, Any] = {"memory": peak_memory(workload)} if "memory" in wanted else {}
+    if wanted.intersection(EXPERIMENT_PARTS):
+        from recirc_core.bench import experiments
+    if "screen-memory" in wanted:
+        results["screen-memory"] = experiments.screen_memory(workload, tokens)
     timings = Timings(workload, tokens, repeats, serial)
-    for part in PARTS[1:]:
-        if part in wanted:
+    others = {
+        "sweep": lambda: timings.sweep(cells),
+        "agreement": lambda: experiments.agreement(timings, cells),
+        "inside": lambda: experiments.inside(timings),
+    }
+    for part in PARTS:
+        if part in wanted and part not in results:
             print(f"Measuring {part}", file=sys.stderr)
-            results[part] = timings.sweep(cells) if part == "sweep" else getattr(timings, part)()
+            results[part] = (others.get(part) or getattr(timings, part))()
     conditions = {
         "model": f"random weights, {workload.name} shape" if workload.random else workload.name,
         "setting": str(setting),
@@ -99,4 +115,4 @@ def _print(conditions: dict[str, Any], results: dict[str, Any], ratios: dict[str
             continue
         for name, value in figures.items():
             against = "".join(f"{ratio:8.2f}x {base}" for base, ratio in ratios.get(part, {}).get(name, {}).items())
-            print(f"  {name:20}{value:9.4f} {'GiB' if part == 'memory' else 's'}{against}")
+            print(f"  {name:20}{value:9.4f} {_UNITS.get(part, 's')}{against}")

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sys
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -15,33 +16,36 @@ from recirc_core.models.loading import adopt
 
 
 def peak_memory(workload: Workload) -> dict[str, float]:
-    """Stock transformers and our engine each get a fresh process."""
+    return in_fresh_process(workload, _of_stock) | in_fresh_process(workload, _of_ours)
+
+
+def in_fresh_process(workload: Workload, peaks: Callable[..., dict[str, float]], *more: object) -> dict[str, float]:
     if hardware.choose_device(workload.device).type != "cuda" and sys.platform != "linux":
         return {}
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        return pool.submit(_of_stock, workload).result() | pool.submit(_of_ours, workload).result()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(peaks, workload, *more).result()
 
 
 def _of_stock(workload: Workload) -> dict[str, float]:
     # Only the short text: on Gemma 3 the long one's logits alone would take 8 GiB.
     stock, _ = workload.stock()
     short, _ = lengths(stock.config.get_text_config().max_position_embeddings)
-    _take_peak(stock.device)
+    take_peak(stock.device)
     stock_losses(stock, [0] * short)
-    return {f"stock, {short} tokens": _take_peak(stock.device)}
+    return {f"stock, {short} tokens": take_peak(stock.device)}
 
 
 def _of_ours(workload: Workload) -> dict[str, float]:
     model = finish(adopt(*workload.stock()))
     short, long = (workload.ids(model, count) for count in lengths(model.max_length))
-    peaks = {"loading ours": _take_peak(model.stack.device)}
+    peaks = {"loading ours": take_peak(model.stack.device)}
     for name, ids in (("plain", short), ("auto", short), ("exact", short), ("auto", long)):
         model.token_losses(ids, *sides(workload.setting)[name])
-        peaks[f"{name}, {len(ids)} tokens"] = _take_peak(model.stack.device)
+        peaks[f"{name}, {len(ids)} tokens"] = take_peak(model.stack.device)
     return peaks
 
 
-def _take_peak(device: torch.device) -> float:
+def take_peak(device: torch.device) -> float:
     """The peak since this was last called."""
     if device.type == "cuda":
         peak = torch.cuda.max_memory_allocated(device)

@@ -13,28 +13,25 @@ from torch import Tensor
 from recirc_core.bench.baselines import serial_step, sides, stock_losses, token_by_token
 from recirc_core.bench.workload import Workload, lengths
 from recirc_core.engine import Schedule, as_intervention
-from recirc_core.errors import InputError
-from recirc_core.experiments import Context
-from recirc_core.experiments.inside.lens import lens
-from recirc_core.experiments.inside.meter import sense_meter
-from recirc_core.experiments.inside.words import bundled_words
 from recirc_core.jobs import Steps, finish
 from recirc_core.models import GenerationRequest, hardware
 from recirc_core.models.generation import DecoderReady, Events, Prefilled
 from recirc_core.models.model import token_losses
 from recirc_core.models.multi_setting import Outcome, batches, every_pair, prefill_each
-from recirc_core.settings import Prefill, Recirculation
-from recirc_core.storage import MemoryCache
+from recirc_core.settings import FixedSetting, Loops, Prefill, Recirculation, loops_of
+from recirc_core.training.slopes import loss_slopes
 
 DECODED_TOKENS = 32
-SWEEP_TOKENS, INSIDE_TOKENS = 256, 30
+SWEEP_TOKENS = 256
 Figures = dict[str, float]
 Call = Callable[[], object]
 
 
 class Timings:
     def __init__(self, workload: Workload, tokens: int, repeats: int, serial: bool) -> None:
-        self.workload, self.setting, self.repeats, self.serial = workload, workload.setting, repeats, serial
+        self.workload, self.setting, self.repeats = workload, workload.setting, repeats
+        self.first_loop: Recirculation = loops_of(self.setting)[0]
+        self.serial = serial and self.first_loop == self.setting  # That baseline is of the paper's method.
         self.stock, self.model = workload.both()
         self.ids = workload.ids(self.model, tokens)
         self._seconds(partial(stock_losses, self.stock, self.ids))  # This and the next line warm both up.
@@ -43,11 +40,11 @@ class Timings:
     def prefill(self) -> Figures:
         """Seconds to the first token."""
 
-        def ours(setting: Recirculation | None, prefill: Prefill) -> object:
+        def ours(setting: FixedSetting | None, prefill: Prefill) -> object:
             return list(self._stream(setting, 1, prefill))
 
         def serial() -> object:
-            return self.model.stack.lm_head.logits(token_by_token(self.model, self.ids, self.setting)[-1:])
+            return self.model.stack.lm_head.logits(token_by_token(self.model, self.ids, self.first_loop)[-1:])
 
         return self._against(partial(self.stock, self.model.tensor(self.ids), logits_to_keep=1), ours, serial)
 
@@ -55,7 +52,7 @@ class Timings:
         """Seconds for every token's loss."""
 
         def serial() -> object:
-            hidden = token_by_token(self.model, self.ids[:-1], self.setting)
+            hidden = token_by_token(self.model, self.ids[:-1], self.first_loop)
             return finish(self.model.stack.lm_head.predict(hidden, self.model.tensor(self.ids)[0, 1:]))
 
         ours = partial(self.model.token_losses, self.ids)
@@ -67,6 +64,8 @@ class Timings:
         for _ in range(self.repeats):
             times["stock"] += self._stock_steps()
             steps = {"plain": self._decoder(None), "recirculated": self._decoder(self.setting)}
+            if isinstance(self.setting, Loops):
+                steps["one loop"] = self._decoder(self.first_loop)
             if self.serial:
                 steps["token by token"] = self._serial_decoder()
             for _ in range(DECODED_TOKENS):
@@ -77,10 +76,7 @@ class Timings:
     def sweep(self, cells: int | None) -> Figures:
         """Seconds for a cell of the heatmap, or of an even sample of it, beside a stock scoring pass."""
         ids = self.workload.ids(self.model, SWEEP_TOKENS)
-        pairs = every_pair(self.model.stack.depth, self.setting.strength)
-        if cells and cells < len(pairs):
-            pairs = [pairs[index * len(pairs) // cells] for index in range(cells)]
-        targets = self.model.tensor(ids)[0, 1:]
+        pairs, targets = self.pairs(cells), self.model.tensor(ids)[0, 1:]
 
         def read_out(outcome: Outcome) -> Steps[None]:
             yield from self.model.stack.lm_head.predict(outcome.hidden, targets)
@@ -96,7 +92,7 @@ class Timings:
         """Seconds to score a short and a long text, recirculated."""
         texts = [self.workload.ids(self.model, size) for size in lengths(self.model.max_length)]
         runs = (partial(self.model.token_losses, ids, self.setting) for ids in texts)
-        return self._interleaved(dict(zip(("short text", "ten times as long"), runs, strict=True)))
+        return self.interleaved(dict(zip(("short text", "ten times as long"), runs, strict=True)))
 
     def tradeoff(self) -> list[Figures]:
         """The largest error in a token's loss, and the scoring time, for a fixed number of rounds."""
@@ -114,26 +110,19 @@ class Timings:
             for each, error, *seconds in zip(schedules, errors, *times, strict=True)
         ]
 
-    def inside(self) -> Figures:
-        """Seconds on a text of 30 tokens for a sense meter's curves, once its word is cached, and for a lens."""
-        if self.workload.random:
-            raise InputError("The part called inside reads words, so it needs --model.")
-        tokenizer, intervention, built = self.model.tokenizer, as_intervention(self.setting), MemoryCache()
-        filler = tokenizer.encode(bundled_words()[1].senses[0].example * 2)[
-            : INSIDE_TOKENS - len(tokenizer.encode(" the bank"))
-        ]
-        text = f"{tokenizer.decode(filler)} the bank"
-        finish(sense_meter(Context(self.model, built), "At the bank", intervention))
+    def screen(self) -> Figures:
+        """Seconds for every pair's slope, beside a stock scoring pass."""
+        slopes = partial(loss_slopes, self.model.stack, self.model.tensor(self.ids))
+        stock = partial(stock_losses, self.stock, self.ids)
+        return self.interleaved({"stock": stock, "all slopes": lambda: finish(slopes())})
 
-        def meter() -> object:
-            reports = sense_meter(Context(self.model, MemoryCache(dict(built.entries))), text, intervention)
-            return next((progress for progress in reports if progress.so_far), None)
+    def pairs(self, cells: int | None) -> list[Recirculation]:
+        """All, or an even sample of so many."""
+        pairs = every_pair(self.model.stack.depth, self.first_loop.strength)
+        count = min(cells or len(pairs), len(pairs))
+        return [pairs[index * len(pairs) // count] for index in range(count)]
 
-        return self._interleaved(
-            {"meter": meter, "lens": lambda: finish(lens(Context(self.model, MemoryCache()), text, intervention))}
-        )
-
-    def _stream(self, setting: Recirculation | None, tokens: int, prefill: Prefill = "auto") -> Events:
+    def _stream(self, setting: FixedSetting | None, tokens: int, prefill: Prefill = "auto") -> Events:
         request = GenerationRequest(tuple(self.ids), tokens, ignore_stop_tokens=True)
         prefixes = self.model.prefix_cache(as_intervention(setting) if setting else None, prefill)
         return self.model.stream([request], prefixes)
@@ -142,15 +131,15 @@ class Timings:
         events = self._stream(self.setting, 1)
         return next(event.rounds for event in events if isinstance(event, Prefilled))
 
-    def _against(self, stock: Call, ours: Callable[[Recirculation | None, Prefill], object], serial: Call) -> Figures:
+    def _against(self, stock: Call, ours: Callable[[FixedSetting | None, Prefill], object], serial: Call) -> Figures:
         candidates = {"stock": stock} | {name: partial(ours, *way) for name, way in sides(self.setting).items()}
-        return self._interleaved(candidates | {"token by token": serial} if self.serial else candidates)
+        return self.interleaved(candidates | {"token by token": serial} if self.serial else candidates)
 
-    def _interleaved(self, candidates: dict[str, Call]) -> Figures:
+    def interleaved(self, candidates: dict[str, Call]) -> Figures:
         laps = [{name: self._seconds(run) for name, run in candidates.items()} for _ in range(self.repeats)]
         return {name: statistics.median(lap[name] for lap in laps) for name in candidates}
 
-    def _decoder(self, setting: Recirculation | None) -> Call:
+    def _decoder(self, setting: FixedSetting | None) -> Call:
         stream = self._stream(setting, DECODED_TOKENS + 1)
         next(event for event in stream if isinstance(event, DecoderReady))
         return stream.__next__
@@ -158,7 +147,7 @@ class Timings:
     def _serial_decoder(self) -> Call:
         # A step takes as long whatever the cache holds, so the prompt is not read again.
         positions, token = count(len(self.ids)), self.model.tensor(self.ids[:1])
-        step = serial_step(self.model, self.setting, len(self.ids) + DECODED_TOKENS)
+        step = serial_step(self.model, self.first_loop, len(self.ids) + DECODED_TOKENS)
         return lambda: int(self.model.stack.lm_head.logits(step(token, next(positions))).argmax())
 
     @torch.inference_mode()

@@ -14,7 +14,7 @@ from recirc_core.jobs import finish
 from recirc_core.models import Checkpoint, Model, fetch, hardware, read_config
 from recirc_core.models.families import auto_class
 from recirc_core.models.loading import adopt, choose_precision, load_stock
-from recirc_core.settings import Recirculation
+from recirc_core.settings import FixedSetting
 
 _FIELDS = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads sliding_window"
 # With the paper's pair for each.
@@ -37,7 +37,7 @@ class Workload:
 
     name: str  # a checkpoint, or a key of SHAPES
     random: bool
-    setting: Recirculation
+    setting: FixedSetting
     device: str
     dtype: str
     text: TextFile | None

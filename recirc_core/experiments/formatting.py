@@ -129,6 +129,18 @@ def held_out(result: Evaluation) -> str:
     return f"{finding} on {where}: perplexity {effect(change)}."
 
 
+def owed_to_feedback(mixer: MixerCard) -> str:
+    """Where it gained most."""
+    judged = [each for each in mixer.held_out if each.control]
+    best = min(judged, key=lambda each: each.change.change_percent, default=None)
+    if not (best and best.control):
+        return NO_CONTROL
+    alone, left = percent(best.control.alone.change_percent), best.control.remaining
+    owed = "is owed to feedback" if left.beyond_noise else "is left for feedback, which is within noise"
+    where = f"In {best.text.window:,}-token windows, a control trained with no feedback gives {alone} by itself"
+    return f"{where}, so {effect(left)} {owed}."
+
+
 def training(mixer: MixerCard) -> str:
     recipe = mixer.recipe
     return (

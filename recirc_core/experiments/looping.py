@@ -1,9 +1,10 @@
 """The looping control: the band runs a second time within each token, with nothing mixed and nothing fed back."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from recirc_core.data import DEFAULT_WINDOW, TUNING_PASSAGES, Cutter, Dataset, W
 from recirc_core.engine import plain_outputs, plain_pass
 from recirc_core.experiments import PAPER, Context, LayerMap, Summary, formatting, plain_losses
 from recirc_core.experiments.registry import Bos, MaxTokens, PageEntry, PrefillMode, Stride, WindowSize, experiment
+from recirc_core.experiments.screen import reliable_cells
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, measure_cells
 from recirc_core.jobs import Job, Meter, Steps, stage
 from recirc_core.jobs.distributed import gather_shards, shard
@@ -32,13 +34,17 @@ class Looping(Record):
     looping: Sweep
 
 
+def _reliable(measured: Sweep) -> Iterator[Cell]:
+    return compress(measured.cells, reliable_cells(measured.cells))
+
+
 def _summary(result: Looping) -> Summary:
     maps, first = {"Recirculation": result.recirculation, "Looping": result.looping}, result.recirculation
     ours, theirs = rows = [
         {
             "Method": name,
-            "Pairs that help": sum(cell.helps for cell in each.cells),
-            "Pairs that harm": sum(cell.harms for cell in each.cells),
+            "Pairs that help": sum(cell.helps for cell in _reliable(each)),
+            "Pairs that harm": sum(cell.harms for cell in _reliable(each)),
             "Median change": formatting.percent(statistics.median(cell.change_percent for cell in each.cells)),
             "Best pair": f"{(best := each.best_first[0]).source}→{best.destination}: {formatting.effect(best)}",
         }

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from recirc_core.data import Window, Windows
 from recirc_core.errors import InputError
@@ -66,8 +66,13 @@ class WindowSlopes:
         return np.array([len(window.scored) for window in self.windows])
 
 
+def screenable(strength: Strength) -> Strength:
+    """With any other beta, a strength of zero is not the plain model."""
+    return strength if strength.beta == "convex" else strength._replace(beta=1.0)
+
+
 def screen_map(context: Context, windows: Windows, strength: Strength, stride: int = 1) -> Job[Sweep]:
-    if strength.beta not in (1, "convex"):
+    if strength != screenable(strength):
         raise InputError("A screen starts from the plain model, so its beta must be 1 or convex.")
     slopes = yield from window_slopes(context, windows, strength, stride)
     return unmeasured(slopes.as_screen(context, strength, stride))
@@ -108,7 +113,9 @@ def reliable_cells(cells: Sequence[Effect]) -> list[bool]:
 
 
 def _slopes_of(context: Context, window: Window, ramp: int) -> Steps[Losses]:
-    compute = partial(loss_slopes, context.model.stack, context.model.tensor(window.ids), ramp)
+    def compute() -> Steps[Tensor]:
+        return loss_slopes(context.model.stack, context.model.tensor(window.ids), ramp)
+
     slopes = yield from context.cached(context.key(None, "auto", "slopes", ramp, list(window.ids)), compute)
     return check_finite(slopes, None).double().numpy()
 

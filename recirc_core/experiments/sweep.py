@@ -22,6 +22,8 @@ from recirc_core.storage import Cell, Sweep, csv_export
 from recirc_core.storage.schemas import Screen
 
 DEFAULT_SWEEP_TOKENS = 1024
+# On the page a screen reads short windows, so that the first map shows within seconds.
+QUICK_SCREEN_TOKENS, QUICK_SCREEN_WINDOW = 4096, 256
 STRENGTHS = (0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3)
 CLEARLY_HARMFUL_PERCENT = 5
 
@@ -78,6 +80,13 @@ def sweep(
         return (yield from screen_map(context, windows, strength, stride))
     pairs = every_pair(context.model.stack.depth, strength, stride)
     return (yield from measure_cells(context, windows, pairs, prefill))
+
+
+def quick_screen(
+    context: Context, dataset: Dataset, strength: Strength, max_tokens: int = QUICK_SCREEN_TOKENS, bos: bool = True
+) -> Job[Sweep]:
+    windows = Cutter(context.model, dataset, QUICK_SCREEN_WINDOW, bos).from_start(max_tokens, spread=True)
+    return screen_map(context, windows, strength)
 
 
 def measure_cell(context: Context, dataset: Dataset, pair: Recirculation, prefill: Prefill, onto: Sweep) -> Job[Sweep]:

@@ -24,7 +24,7 @@ from recirc_core.experiments.examples import opening_request
 from recirc_core.experiments.harness.evaluation import SLOW_IMPORTS, run_benchmark
 from recirc_core.experiments.race import LOOPS_TRIED, ROUNDS, Contender, Race
 from recirc_core.experiments.registry import Bos, PrefillMode, Stride, WindowSize, experiment
-from recirc_core.experiments.screen import PASSES_IN_A_SCREEN, window_slopes
+from recirc_core.experiments.screen import PASSES_IN_A_SCREEN, screenable, window_slopes
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS
 from recirc_core.experiments.task_check import TaskCheck, check_tasks, tasks_to_check
 from recirc_core.jobs import Job, Result, stage
@@ -150,10 +150,9 @@ def tune(
         control and control.remaining,
         control and control.after_temperature,
     ]
-    screen = slopes.as_screen(context, strength if strength.beta == "convex" else strength._replace(beta=1.0), stride)
     result = Tuning(
         helps=change.helps,
-        heatmap=race.rounds[0].model_copy(update={"screen": screen}),
+        heatmap=race.rounds[0].model_copy(update={"screen": slopes.as_screen(context, screenable(strength), stride)}),
         shortlist=race.rounds[-1],
         curve=curve,
         setting=race.leader.setting,
@@ -171,9 +170,9 @@ def tune(
 
 
 def detectable_gain(tokens: int) -> str:
-    gain = 100 * _STANDARD_ERRORS_TO_DETECT * TYPICAL_SPREAD / math.sqrt(tokens)
+    gain, about = 100 * _STANDARD_ERRORS_TO_DETECT * TYPICAL_SPREAD / math.sqrt(tokens), int(float(f"{tokens:.2g}"))
     return (
-        f"With {count_of(tokens, 'held-out token')}, the search can detect a gain of about {gain:.2f}% or more. "
+        f"With about {about:,} held-out tokens, the search can detect a gain of about {gain:.2f}% or more. "
         "On ordinary text with BOS, the paper's gains on Gemma 3 4B are 0.1 to 0.6%."
     )
 
@@ -222,9 +221,12 @@ def _stage(name: str, job: Job[Result]) -> Job[Result]:
 
 def _save(context: Context, result: Tuning) -> Job[None]:
     label = "Tuned for this model" if result.helps else "Best found, but no reliable gain"
-    label, origin = label + ", but harms a task" * result.task_check.harms, " ".join([result.verdict, *result.checks])
     named = NamedSetting(
-        label=label, setting=result.setting, origin=origin, published=False, recommended=result.recommended
+        label=label + ", but harms a task" * result.task_check.harms,
+        setting=result.setting,
+        origin=f"{result.verdict}\n{' '.join(result.checks)}",
+        published=False,
+        recommended=result.recommended,
     )
     example = yield from run_request(context, opening_request(context.model.tokenizer.chats, result.setting))
     preset = Preset(model=context.model.checkpoint.name, settings=[named], heatmap=result.heatmap, example=example)

@@ -13,6 +13,7 @@ from recirc_core.engine.mixing import STRONGEST_PARALLEL
 from recirc_core.experiments.compare import MAX_PROMPT_TOKENS
 from recirc_core.models.hardware import GIB, zero_gpu_size
 from recirc_core.serving.config import server_config
+from recirc_core.settings import loops_of, passes_of
 from recirc_core.storage import Request
 
 ANONYMOUS_QUOTA_SECONDS = 120
@@ -77,7 +78,8 @@ def comparison_need(request: Request, layers: int) -> Need:
     decoding = 2 + 2 * request.max_new_tokens * layers / 1000
     exact_prefill = tokens * (setting.source - setting.destination) / 1000
     # The prompt is read for the answer and again for the score. A parallel prefill may still fall back to exact.
-    surely_exact = request.prefill == "exact" or getattr(setting, "alpha", 0) > STRONGEST_PARALLEL
+    strong = any(abs(getattr(loop, "alpha", 0)) > STRONGEST_PARALLEL for loop in loops_of(setting))
+    surely_exact = request.prefill == "exact" or strong or passes_of(setting) > 1
     return Need(*(decoding + (reads + request.time_exact) * exact_prefill for reads in (2, 2 * surely_exact)))
 
 

@@ -6,21 +6,24 @@ import time
 from contextlib import closing
 from functools import partial
 
+from recirc_core.data import TUNING_PASSAGES
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import Context
 from recirc_core.experiments.compare import run_request
 from recirc_core.experiments.examples import opening_request
 from recirc_core.experiments.inside.tour import save_tour, tour
-from recirc_core.experiments.sweep import sweep
+from recirc_core.experiments.screen import screenable
+from recirc_core.experiments.sweep import quick_screen
 from recirc_core.jobs import Job, Progress, relay
 from recirc_core.serving.catalog import Catalog, ModelInfo
 from recirc_core.serving.model_pool import ModelPool, NoRoom, Slot
 from recirc_core.serving.scheduler import TURN_SECONDS, Scheduler
+from recirc_core.settings import loops_of
 from recirc_core.storage import DiskCache, Preset, save_preset
 from recirc_core.storage.presets import PREPARED
 
-IDLE_AFTER_SECONDS, QUICK_MAP_TOKENS = 2, 256
+IDLE_AFTER_SECONDS = 2
 _log = logging.getLogger(__name__)
 
 
@@ -67,7 +70,7 @@ class IdleWork:
 
 
 def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
-    """What the model's preset lacks: an example, the tour, then a heatmap."""
+    """What the model's preset lacks: an example, the tour, then a screened map."""
 
     def show(progress: Progress) -> Progress:
         info.heatmap = progress.so_far or info.heatmap
@@ -91,6 +94,6 @@ def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
         except InputError as error:
             _log.warning("%s", error)
     if info.lacks_heatmap:
-        job = sweep(context, strength=setting.strength, max_tokens=QUICK_MAP_TOKENS, spread=True)
+        job = quick_screen(context, TUNING_PASSAGES, screenable(loops_of(setting)[0].strength))
         info.heatmap, info.lacks_heatmap = (yield from relay(job, show)), False
         save()

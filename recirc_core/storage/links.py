@@ -6,16 +6,17 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 from pydantic import ValidationError
 
 from recirc_core.errors import InputError
+from recirc_core.settings import FixedSetting, Loops, Strength, parse_loops, write_loops
 from recirc_core.storage.files import first_problem
-from recirc_core.storage.schemas import MixerCard, Request
+from recirc_core.storage.schemas import MixerCard, Request, version_for
 
-VERSION = "1"
+VERSIONS = ("1", "2")
 
 
 def to_link(model: str, request: Request, view: Mapping[str, str] | None = None) -> str:
     """The part after the page's address. The prompt goes after #, which has no length limit and reaches no log."""
-    setting = {"mixer": request.setting.digest} if isinstance(request.setting, MixerCard) else vars(request.setting)
-    query = {"v": VERSION, "model": model} | setting | request.model_dump(exclude={"prompt", "setting"})
+    query = {"v": version_for(request.setting), "model": model} | _fields_for(request.setting)
+    query |= request.model_dump(exclude={"prompt", "setting"})
     return f"?{urlencode(query)}#{urlencode({'prompt': request.prompt, **(view or {})}, quote_via=quote)}"
 
 
@@ -29,13 +30,25 @@ def from_link(link: str, find_mixer: Callable[[str, str], MixerCard]) -> tuple[s
     fields = fields_of(link)
     if "v" not in fields:
         return None
-    if fields["v"] != VERSION:
+    if fields["v"] not in VERSIONS:
         raise InputError(f"This link has format version {fields['v'][:10]}, which this release doesn't know.")
     model = fields.get("model", "")
-    setting = find_mixer(model, fields["mixer"]) if "mixer" in fields else fields
     try:
+        setting = find_mixer(model, fields["mixer"]) if "mixer" in fields else _setting_in(fields)
         request = Request.model_validate(fields | {"setting": setting, "prompt": "unchecked"})
     except ValidationError as error:
         raise InputError(f"This link is damaged: {first_problem(error)}.") from error
     # The prompt is checked when it runs, so a link that lost what follows # still opens its setting.
     return model, request.model_copy(update={"prompt": fields.get("prompt", "")})
+
+
+def _fields_for(setting: FixedSetting | MixerCard) -> dict[str, object]:
+    if isinstance(setting, Loops):
+        return {"loops": write_loops(setting.loops, Strength()).replace(" ", ""), "passes": setting.passes}
+    return {"mixer": setting.digest} if isinstance(setting, MixerCard) else vars(setting)
+
+
+def _setting_in(fields: Mapping[str, str]) -> dict[str, object]:
+    if fields["v"] == "1" or "loops" not in fields:
+        return {name: value for name, value in fields.items() if name != "loops"}
+    return {"loops": parse_loops(fields["loops"], Strength()), "passes": fields.get("passes", 1)}

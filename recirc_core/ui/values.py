@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recirc_core.errors import InputError
-from recirc_core.settings import Recirculation
+from recirc_core.settings import FixedSetting, Recirculation, combined, loops_of, passes_of, write_loops
 from recirc_core.storage import MixerCard, Request
 
 FIXED, ADAPTIVE = "Fixed", "Adaptive"
@@ -14,10 +14,28 @@ VIEWS = {"tour": "Tour", "meter": "Sense meter", "lens": "Lens", "ripple": "Ripp
 LINKED = {"inside_at": "at"} | {name: name for name in ("word", "sense_1", "sentences_1", "sense_2", "sentences_2")}
 
 
-def values_of_setting(setting: Recirculation | MixerCard) -> Values:
+def values_of_setting(setting: FixedSetting | MixerCard) -> Values:
+    """The last loop is the one that the map and the slider move."""
     if isinstance(setting, MixerCard):
         return {"method": ADAPTIVE, "mixer": setting.digest}
-    return {"method": FIXED} | vars(setting) | {"beta": str(setting.beta).removesuffix(".0")}
+    *others, last = loops_of(setting)
+    several = {"other_loops": write_loops(others, last.strength), "passes": passes_of(setting)}
+    return {"method": FIXED, **vars(last), "beta": str(last.beta).removesuffix(".0"), **several}
+
+
+def values_with_another_loop(setting: FixedSetting) -> Values:
+    """All its loops stay, so the next cell that is picked makes a new one."""
+    return {"other_loops": write_loops(loops := loops_of(setting), loops[-1].strength)}
+
+
+def loop_buttons(setting: FixedSetting) -> list[tuple[Recirculation, Values, Values | None]]:
+    """Each loop, with the values that make it the one that is moved, and those that remove it."""
+    buttons, passes = [], passes_of(setting)
+    for loop in loops_of(setting):
+        others = [each for each in loops_of(setting) if each != loop]
+        without = values_of_setting(combined(others, passes)) if others else None
+        buttons.append((loop, values_of_setting(combined([*others, loop], passes)), without))
+    return buttons
 
 
 def values_of_request(model: str, request: Request) -> Values:

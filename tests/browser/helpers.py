@@ -138,12 +138,20 @@ def measured_cells(page):
     return read_chart(chart_in(page, "map"), cells)
 
 
+def screened_cells(page):
+    dots = "plot.data.filter(t => t.name?.endsWith('dots')).flatMap(t => t.x).filter(x => x !== null).length"
+    return read_chart(chart_in(page, "map"), dots)
+
+
+def outlined_loops(page):
+    return read_chart(chart_in(page, "map"), "plot.layout.shapes.map(s => [s.y0, s.x0].map(Math.ceil))")
+
+
 def expect_pair(page, source, destination):
     expect(box(page, "source")).to_have_value(str(source))
     expect(box(page, "destination")).to_have_value(str(destination))
     expect(page.locator("#diagram-slot svg")).to_contain_text(f"source {source}")
-    outlines = read_chart(chart_in(page, "map"), "plot.layout.shapes.map(s => [s.y0, s.x0].map(Math.ceil))")
-    assert outlines == [[source, destination]]
+    assert outlined_loops(page) == [[source, destination]]
 
 
 def click_cells(page, *pairs):

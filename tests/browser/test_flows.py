@@ -1,5 +1,7 @@
 """Everyday jobs, on tiny models that have no map."""
 
+import re
+
 import pandas as pd
 from playwright.sync_api import expect
 
@@ -164,7 +166,7 @@ def test_a_link_works_on_a_new_server_whose_first_screen_fills_in(visit, tiny_ap
         later = visit(address + link.replace("model=", "model=not-offered"))
         expect(later.locator("#notices")).to_contain_text("not offered here")
         expect(standing(later, "compare")).to_contain_text("Stored example")
-        expect(result(later, "map")).to_contain_text("256 tokens")
+        expect(result(later, "map")).to_contain_text("Click a dot")
 
         box(later, "prompt").fill("My own words")
         open_tab(later, "Lab")
@@ -240,6 +242,7 @@ def test_the_strength_curve_and_the_search(visit, tiny_app):
     expect(page.locator("#start-search")).to_contain_text("(about")
     use = run(page, "search").locator("[data-set]")
     found = use.inner_text().split(" ", 1)[1].removesuffix(" anyway")
+    expect(result(page, "search")).to_contain_text(re.compile("Is it the feedback.*Does it harm answers", re.S))
     use.click()
     press(page, "Show its map on Compare")
     assert measured_cells(page) == 15

@@ -11,7 +11,7 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 from playwright.sync_api import expect
 
-from recirc_core import Recirculation
+from recirc_core import Loops, Recirculation
 from recirc_core.data.dataset import TUNING_PASSAGES
 from tests.browser.helpers import (
     box,
@@ -54,6 +54,11 @@ def test_the_named_endpoints(client, model):
     )
     scored = client.predict(TUNING_PASSAGES.texts[0], **SETTING, max_tokens=200, api_name="/score")
     assert scored["change"]["tokens"] == 199
+    several = {"loops": "5:2:-0.1", "passes": 2}
+    run = client.predict(prompt="Hello", **SETTING, **several, api_name="/compare")
+    setting = Loops([Recirculation(**SETTING), Recirculation(5, 2, -0.1)], 2)
+    assert run["answers"]["recirculated"]["ids"] == model.generate(model.tokenizer.prompt("Hello").ids, setting, 48)
+    assert client.predict(TUNING_PASSAGES.texts[0], **several, control=True, api_name="/score")["control"]["alone"]
     assert [each.get("layers") for each in client.predict(api_name="/models")] == [6, 4, None]
 
 
@@ -67,6 +72,8 @@ def test_the_named_endpoints(client, model):
         ({"alpha": 10**400}, "finite"),
         ({"source": 6}, "out of range"),
         ({"ramp": [1]}, "whole number"),
+        ({"loops": "4:1"}, "must be written as"),
+        ({"passes": 99}, "extra passes"),
         ({"prefill": "x"}, "prefill"),
     ],
 )

@@ -12,6 +12,7 @@ import pytest
 from recirc_core import Recirculation
 from recirc_core.cli import main
 from recirc_core.data.dataset import TUNING_PASSAGES
+from recirc_core.experiments.tune import Tuning
 from recirc_core.serving.catalog import ModelInfo
 from recirc_core.storage.schemas import Run
 from tests.browser.helpers import APP
@@ -55,9 +56,9 @@ def test_compare_prints_a_run_that_can_be_opened(recirc):
 
 
 def test_tune_prepares_a_model_with_one_command(recirc, text, checkpoint):
-    tuned = recirc("tune", text, "--max-tokens", 40, "--save", "--json")
+    tuned = recirc("tune", text, "--max-tokens", 20, "--task-limit", 0, "--save", "--json")
     info = ModelInfo(checkpoint())
-    assert info.settings[0].setting == info.example.request.setting == Recirculation(**tuned["setting"])
+    assert info.settings[0].setting == info.example.request.setting == Tuning(**tuned).setting
     assert len(info.heatmap.cells) == 15
     assert recirc("score", text, "--max-tokens", 20, "--json")["setting"] == tuned["setting"]
 
@@ -70,7 +71,7 @@ def test_tune_prepares_a_model_with_one_command(recirc, text, checkpoint):
         (["score", "--source", 9, "--destination", 1], "out of range"),
         (["score", "--alpha", "nan"], "finite"),
         (["score", "--max-tokens", 0], "token budget"),
-        (["tune", "--max-tokens", 32], "budget of 32 tokens is too small"),
+        (["tune", "--max-tokens", 6], "budget of 6 tokens is too small"),
         (["tokens", "--max-tokens", 20], "--max-tokens or --window is too small"),
         (["score", "--csv", "/dev/null"], "not an ordinary file"),
         (["score", "--csv", "/dev/null/out.csv"], "can't be written"),
@@ -134,7 +135,7 @@ def test_the_benchmark_needs_none_of_the_pages_packages(checkpoint):
         "--repeats",
         "1",
         "--parts",
-        "prefill,scoring,decoding,sweep,length,tradeoff",
+        "prefill,scoring,decoding,sweep,length,tradeoff,screen",
         "--json",
     ]
     done = subprocess.run(
@@ -149,3 +150,10 @@ def test_the_benchmark_needs_none_of_the_pages_packages(checkpoint):
     )
     errors = [row["error"] for row in report["tradeoff"] if row["chunk"] == 128]
     assert errors[0] > 10 * errors[-1]
+
+
+def test_the_benchmark_times_several_loops_and_judges_the_screen(recirc):
+    loops = ["--loop", "4:1:0.01", "--loop", "5:2:0.01"]
+    report = recirc("bench", *loops, "--tokens", 40, "--repeats", 1, "--parts", "decoding,agreement", "--json")
+    assert set(report["decoding"]) == {"stock", "plain", "recirculated", "one loop"}
+    assert report["agreement"]["over 15 cells"] > 0.9

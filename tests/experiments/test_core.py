@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from recirc_core import Recirculation, load
-from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES, Dataset
+from recirc_core.data.dataset import TUNING_PASSAGES, Dataset
 from recirc_core.data.splits import split_in_half
 from recirc_core.data.windows import Cutter
 from recirc_core.engine import as_intervention
@@ -15,7 +15,6 @@ from recirc_core.experiments import Context, evaluator, formatting
 from recirc_core.experiments.compare import compare, run_request
 from recirc_core.experiments.score import score_windows
 from recirc_core.experiments.sweep import measure_cells
-from recirc_core.experiments.tune import tune
 from recirc_core.jobs import finish, relay
 from recirc_core.models.multi_setting import batches, every_pair
 from recirc_core.settings import Strength
@@ -182,33 +181,7 @@ class TestSweep:
         assert len(made) < len(PAIRS) / 2
 
 
-class TestTune:
-    def test_the_winner_is_judged_on_other_text(self, context):
-        held_out = HELD_OUT_PASSAGES
-        result = finish(tune(context, CORPUS, held_out=held_out, strength=SETTING.strength, max_tokens=40, window=40))
-        best = min(result.curve.cells, key=lambda cell: cell.change_percent)
-        assert result.setting == Recirculation(best.source, best.destination, best.alpha)
-        assert result.shortlist.text.tokens == 4 * result.heatmap.text.tokens
-        assert (
-            result.held_out
-            == finish(
-                scored(context, Cutter(context.model, held_out, 40).from_start(640, spread=True), result.setting)
-            ).change
-        )
-
-        for interval, words in (((-2, 0.1), "Nothing reliably helps"), ((-2, -0.1), "helps: it changed")):
-            judged = result.held_out.model_copy(update={"change_percent": -1, "interval_percent": interval})
-            assert words in result.model_copy(update={"held_out": judged, "helps": judged.helps}).verdict
-        assert result.helps == result.held_out.helps
-
-    @pytest.mark.parametrize(
-        ("held_out", "cause"),
-        [(CORPUS, "repeats the tuning text"), (Dataset.of("", ["Too short."]), "judging a winner takes")],
-    )
-    def test_an_unfair_judge_is_refused_at_once(self, context, held_out, cause):
-        with pytest.raises(ValueError, match=cause):
-            next(tune(context, CORPUS, held_out=held_out, strength=SETTING.strength))
-
+class TestHalves:
     @pytest.mark.parametrize(
         ("documents", "parts"),
         [

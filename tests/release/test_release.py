@@ -16,6 +16,8 @@ from tests.release.record import differences
 FLAGS, RESULTS = (
     json.loads((record.SAMPLES / "release-dc98064" / f"{name}.json").read_bytes()) for name in ("flags", "results")
 )
+SEARCHES = [name for name in RESULTS if name.startswith("tune")]
+ADDED = re.compile(r"^The no-feedback control.*|; against the control.*", re.MULTILINE)
 NUMBER = re.compile(r"[−+-]?\d[\d,]*\.\d+(?:e[+-]\d+)?")
 
 # Sentences for people that drew a conclusion from too little, or named a thing badly.
@@ -48,7 +50,23 @@ def test_every_flag_is_as_it_was(command):
     assert differences(FLAGS[command], record.flags_of(build_app())[command]) == []
 
 
-@pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_search_takes_the_same_command_and_gives_the_same_keys(name):
+    """It is now a race, which finds another setting."""
+    old = RESULTS[name]["json"]
+    new = json.loads(record.run(*record.COMMANDS[name].split(), "--model", "model", "--json"))
+    assert differences(shape(old), shape(new)) == []
+    assert new["held_out_text"] == old["held_out_text"]
+    assert new["held_out"]["plain_perplexity"] == pytest.approx(old["held_out"]["plain_perplexity"], rel=1e-4)
+
+
+def shape(data):
+    if isinstance(data, dict):
+        return {key: shape(each) for key, each in data.items() if key not in ("interval_percent", "beta")}
+    return shape(data[0]) if isinstance(data, list) else type(data)
+
+
+@pytest.mark.parametrize("name", [name for name in RESULTS if name not in SEARCHES])
 def test_every_command_gives_what_it_gave(name):
     old, new = RESULTS[name], record.outputs_of(record.COMMANDS[name])
     # Part of a character is now given as its bytes.
@@ -60,7 +78,7 @@ def test_every_command_gives_what_it_gave(name):
         expected = old[form]
         for was, now in REWORDED.items():
             expected = re.sub(was, now, expected)
-        said = re.sub(r"mixer [0-9a-f]{6},", "mixer DIGEST,", new[form])
+        said = re.sub(r"mixer [0-9a-f]{6},", "mixer DIGEST,", ADDED.sub("", new[form]))
         assert NUMBER.sub("#", said).split() == NUMBER.sub("#", expected).split()
 
 
@@ -69,7 +87,7 @@ def test_unfinished_training_goes_on_from_its_step(monkeypatch):
 
     steps, step = [], AdamW.step
     monkeypatch.setattr(AdamW, "step", lambda self, *closure: steps.append(1) or step(self, *closure))
-    record.run(*record.COMMANDS["resume"].split(), "--model", "model")
+    record.run(*record.COMMANDS["resume"].split(), "--model", "model", "--no-control")
     assert (len(steps), load_mixer("home/mixers/unfinished").steps) == (12 - 5, 12)
 
 
@@ -85,7 +103,7 @@ def test_a_saved_preset_and_mixer_are_offered(tmp_path, monkeypatch):
         json.loads((tmp_path / "home/presets/own--model.json").read_bytes()),
     )
     assert offered.settings[0].setting == Recirculation(**saved["settings"][0]["setting"])
-    assert [each.model_dump(mode="json") for each in (offered.heatmap, offered.example)] == [
+    assert [each.model_dump(mode="json", exclude_unset=True) for each in (offered.heatmap, offered.example)] == [
         saved["heatmap"],
         saved["example"],
     ]

@@ -163,7 +163,7 @@ def test_idle_time_prepares_the_first_screen_but_gives_way(serve, checkpoint, mo
     after_restart = ModelInfo(name)
     assert after_restart.example == running.catalog.default.example is not None
     assert after_restart.tour == running.catalog.default.tour is not None
-    assert len(after_restart.heatmap.cells) == 15
+    assert len(after_restart.heatmap.screen.cells) == 15
 
 
 def endless():

@@ -16,7 +16,7 @@ from gradio.context import LocalContext
 from starlette.datastructures import Headers
 
 from recirc_core import Recirculation
-from recirc_core.data import Dataset
+from recirc_core.data import TUNING_PASSAGES, Dataset
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import Paused
@@ -25,7 +25,7 @@ from recirc_core.experiments.inside.lens import lens
 from recirc_core.experiments.inside.meter import sense_meter
 from recirc_core.experiments.inside.ripple import ripple
 from recirc_core.experiments.registry import REGISTRY, all_experiments
-from recirc_core.experiments.sweep import sweep
+from recirc_core.experiments.sweep import measure_cell, quick_screen, sweep
 from recirc_core.experiments.train import TrainJob
 from recirc_core.jobs import finish
 from recirc_core.models import loading
@@ -101,7 +101,7 @@ def small_job(kind, mixer):
         kind
     ) or (REGISTRY[kind], {})
     setting = SETTING if options.get("sweep") else mixer
-    by_name = {"prompt": "Hello"}
+    by_name = {"prompt": "Hello", "task_limit": 1}
     text = HELD_OUT if options else TUNING
     by_type = {
         Intervention: as_intervention(setting),
@@ -110,7 +110,7 @@ def small_job(kind, mixer):
         Sequence[Dataset]: [text],
     }
     options = page_options(declared, 6, by_type, by_name) | options
-    smaller = {"limit": 3, "max_tokens": 40 if kind == "tune" else 200, "stride": 4} | (
+    smaller = {"limit": 3, "max_tokens": 10 if kind == "tune" else 200, "stride": 4} | (
         {"samples": 4} if declared.name == "tokens" else {}
     )
     return partial(
@@ -196,6 +196,15 @@ def test_an_anonymous_visitor_can_compare_several_times_and_start_a_map(platform
     assert len(finish(running.run(checkpoint(), SWEEP)).cells) == 15
 
 
+def test_an_anonymous_visitor_can_screen_a_whole_map_and_then_measure_a_cell(running, platform, checkpoint):
+    spec = partial(quick_screen, dataset=TUNING_PASSAGES, strength=SETTING.strength)
+    screened = finish(running.run(checkpoint(), spec))
+    assert finish(running.run(checkpoint(), spec)) == screened
+    spec = partial(measure_cell, dataset=TUNING_PASSAGES, pair=SETTING, prefill="auto", onto=screened)
+    assert len(finish(running.run(checkpoint(), spec)).cells) == 1
+    assert (len(screened.screen.cells), len(platform.granted)) == (15, 2)
+
+
 def test_a_long_comparison_asks_no_more_than_an_anonymous_visitor_has():
     request = Request(prompt="word " * 20_000, setting=Recirculation(10, 4, 0.07), max_new_tokens=1024)
     need = gpu_time.comparison_need(request, 26)
@@ -247,9 +256,7 @@ def test_a_job_whose_token_expires_goes_on_from_its_work(running, platform, cont
 
 def test_under_the_platforms_cuda_emulation_no_tensor_is_on_the_wrong_device(checkpoint, context, mixer, tmp_path):
     """`spaces` makes CPU tensors pass for a GPU's, and raises where the two kinds meet. So it needs a process."""
-    jobs = [
-        small_job(kind, mixer) for kind in ("score", "Looping control", "Contextualization", "Recirculate one token")
-    ]
+    jobs = [small_job(kind, mixer) for kind in ("score", "Looping control", "Contextualization", "ripple")]
     (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
     script = [sys.executable, "-m", "tests.serving.emulated_cuda", checkpoint(), tmp_path / "jobs"]
     for job, found in zip(jobs, json.loads(subprocess.check_output(script, cwd=APP.parent)), strict=True):

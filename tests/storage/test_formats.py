@@ -11,15 +11,17 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from recirc_core import Recirculation, load_mixer
+from recirc_core import Loops, Recirculation, load_mixer
 from recirc_core.data.overlap import sketch
 from recirc_core.models.checkpoints import fetch
 from recirc_core.paths import bundled
 from recirc_core.storage import csv_export, preset_for, read_record, save_mixer, save_preset
 from recirc_core.storage.links import from_link, to_link
 from recirc_core.storage.presets import PREPARED
-from recirc_core.storage.schemas import Preset, Request, Run
+from recirc_core.storage.schemas import MixerCard, Preset, Request, Run
 from recirc_core.ui.plots.heatmap import colour_limit, layer_map
+from recirc_core.ui.results.entries import map_entry
+from recirc_core.ui.results.views import render
 from tests import tiny
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -33,16 +35,19 @@ LINKED = Request(
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("run-v1.json", Run), ("run-v1-adaptive.json", Run), ("preset-v1.json", Preset)]
+    "path", [*SAMPLES.glob("run-*.json"), *SAMPLES.glob("preset-*.json")], ids=lambda path: path.stem
 )
-def test_a_sample_opens_whole(name, kind):
-    assert read_record(SAMPLES / name, kind).model_dump(mode="json") == json.loads((SAMPLES / name).read_bytes())
+def test_a_sample_opens_whole(path):
+    opened = read_record(path, Run if path.stem.startswith("run") else Preset)
+    assert opened.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
 
 
 def test_the_sample_mixer_opens_whole(tmp_path):
     save_mixer(load_mixer(SAMPLES / "mixer-v1"), tmp_path)
-    for name, parse in (("mixer.json", json.loads), ("mixer.safetensors", bytes)):
-        assert parse((tmp_path / name).read_bytes()) == parse((SAMPLES / "mixer-v1" / name).read_bytes())
+    saved, sample = (folder / "mixer.json" for folder in (tmp_path, SAMPLES / "mixer-v1"))
+    assert read_record(saved, MixerCard).model_dump() == read_record(sample, MixerCard).model_dump()
+    assert read_record(sample, MixerCard).model_dump(mode="json", exclude_unset=True) == json.loads(sample.read_bytes())
+    assert (tmp_path / "mixer.safetensors").read_bytes() == (SAMPLES / "mixer-v1" / "mixer.safetensors").read_bytes()
     # Stored mixers tell overlap by this hash.
     assert sketch([range(16)]) == {3858025501972993485}
 
@@ -53,9 +58,22 @@ def test_the_sample_link_opens_whole():
     assert from_link("?__theme=dark", None) is None
 
 
+def test_only_several_loops_or_passes_need_a_link_of_version_2():
+    several = LINKED.model_copy(update={"setting": Loops([LINKED.setting, Recirculation(7, 2, -0.05)], 2)})
+    assert from_link((SAMPLES / "link-v2.txt").read_text().strip(), None) == ("google/gemma-3-1b-pt", several)
+    assert from_link(to_link("a/b", several), None) == ("a/b", several)
+    assert [to_link("a/b", each)[:4] for each in (LINKED, several)] == ["?v=1", "?v=2"]
+
+
 @pytest.mark.parametrize(
     ("link", "cause"),
-    [("?v=2", "version 2"), ("?v=1&source=1&destination=2&alpha=0", "must be above"), ("?v=1&source=2", "damaged")],
+    [
+        ("?v=3", "version 3"),
+        ("?v=2&loops=4:1", "must be written as"),
+        ("?v=2&loops=4:1:0&passes=x", "damaged"),
+        ("?v=1&source=1&destination=2&alpha=0", "must be above"),
+        ("?v=1&source=2", "damaged"),
+    ],
 )
 def test_a_bad_link_names_its_cause(link, cause):
     with pytest.raises(ValueError, match=cause):
@@ -64,7 +82,7 @@ def test_a_bad_link_names_its_cause(link, cause):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": 2}, "newer release"), ({"format": "other"}, "not a saved run"), ({"score": 1}, "damaged: score")],
+    [({"version": 3}, "newer release"), ({"format": "other"}, "not a saved run"), ({"score": 1}, "damaged: score")],
 )
 def test_a_bad_run_names_its_cause(tmp_path, change, cause):
     (tmp_path / "run.json").write_text(json.dumps(json.loads((SAMPLES / "run-v1.json").read_bytes()) | change))
@@ -152,3 +170,11 @@ def test_the_map_marks_published_settings_and_keeps_small_effects_visible():
 def test_a_link_that_lost_its_prompt_still_opens_its_setting():
     _, request = from_link("?v=1&source=4&destination=1&alpha=0.1", None)
     assert (request.prompt, request.setting) == ("", Recirculation(4, 1, 0.1))
+
+
+def test_gemmas_published_map_is_whole_and_marked_as_not_ours():
+    published = preset_for("google/gemma-3-1b-it", 26).heatmap
+    assert len({(cell.source, cell.destination) for cell in published.cells}) == 26 * 25 / 2
+    shown = render("entry.map", map_entry("google/gemma-3-1b-it", 26, published), published, [], settings=[])
+    assert all(words in shown for words in ("Not ours", "ModelCloud/Recirculation", "48 windows of 256"))
+    assert "too short" not in shown

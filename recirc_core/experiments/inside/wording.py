@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from recirc_core.experiments.inside.meter import NEUTRAL_WORD, SenseReading
 from recirc_core.experiments.inside.ripple import REACH, Ripple
 from recirc_core.records import count_of
+from recirc_core.settings import loops_of
 
 CLEAR_READING, SETTLED_SHARE, NO_MOVE = 0.3, 0.75, 0.005
 _VISIBLE_PERCENT = 0.05
@@ -53,7 +54,8 @@ def first_pass(reading: SenseReading) -> str:
 
 def at_the_loop(reading: SenseReading) -> str:
     assert reading.curves
-    source, destination, sign = reading.setting.source, reading.setting.destination, reading.expected or 1
+    first = loops_of(reading.setting)[0]
+    source, destination, sign = first.source, first.destination, reading.expected or 1
     deep, shallow = (reading.curves.first[layer] for layer in (source, destination))
     figures = f"In the first story, layer {source} reads {signed(deep)} and layer {destination} reads {signed(shallow)}"
     if sign * (deep - shallow) > CLEAR_READING:

@@ -9,7 +9,16 @@ from recirc_core.errors import InputError
 from recirc_core.records import validated
 from recirc_core.serving.catalog import ModelInfo, fits_model
 from recirc_core.serving.service import Service
-from recirc_core.settings import Recirculation, Strength, check_layers, parse_beta, whole_number
+from recirc_core.settings import (
+    FixedSetting,
+    Recirculation,
+    Strength,
+    check_layers,
+    combined,
+    parse_beta,
+    parse_loops,
+    whole_number,
+)
 from recirc_core.storage import MixerCard, Request, TrainedMixer
 from recirc_core.storage.mixers import largest_mixer_bytes, unzip_mixer
 from recirc_core.ui.server.uploads import uploaded
@@ -38,13 +47,21 @@ class Choices:
     def info(self) -> ModelInfo:
         return self.service.catalog.info(self["model"])
 
-    def setting(self) -> Recirculation | MixerCard:
-        return self._mixer() if self["method"] == ADAPTIVE else self.fixed()
-
-    def fixed(self) -> Recirculation:
-        setting = Recirculation(self._whole("source"), self._whole("destination"), *self.strength())
+    def setting(self) -> FixedSetting | MixerCard:
+        if self["method"] == ADAPTIVE:
+            return self._mixer()
+        picked = self.picked_loop()
+        others = parse_loops(self.text("other_loops"), picked.strength)
+        others = [each for each in others if (each.source, each.destination) != (picked.source, picked.destination)]
+        setting = combined([*others, picked], self._number("passes", "number of extra passes"))
         check_layers(setting.source, self.info().layers)
         return setting
+
+    def picked_loop(self) -> Recirculation:
+        """The one that the map and the slider move."""
+        loop = Recirculation(self._whole("source"), self._whole("destination"), *self.strength())
+        check_layers(loop.source, self.info().layers)
+        return loop
 
     def pair(self) -> tuple[int, int]:
         """The loop that is on show, whatever mixes it."""

@@ -43,6 +43,7 @@ def run_experiment(choices: Choices, _: JobRequest) -> Plan:
         by_type[Intervention], setting = as_intervention(chosen := choices.setting()), str(chosen)
     if takes(declared, Strength) or entry.options.get("sweep"):
         by_type[Strength], setting = choices.strength(), f"strength {choices.strength()}"
+        by_type[Intervention] = as_intervention(choices.picked_loop())  # A map moves one loop.
     declared.import_modules()  # on this thread, so that nobody else's job waits for it
     spec = partial(
         declared.function, **page_options(declared, info.layers, by_type, choices.reading()) | dict(entry.options)

@@ -42,7 +42,7 @@ ACTIONS = {
     "load": Action("Loading", _load),
     "compare": Action("Comparison", comparing.compare),
     "list": Action("List of prompts", comparing.compare_list, BULKY[2:]),
-    "map": Action("Map", measuring.measure_map, BULKY[:2]),
+    "map": Action("Map", measuring.make_map, BULKY[:2]),
     "score": Action("Score", measuring.score_text, BULKY[:2]),
     "curve": Action("Strength curve", measuring.draw_curve, BULKY[:2]),
     "search": Action("Search", measuring.search, BULKY[:2]),

@@ -2,24 +2,32 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from recirc_core.data import TUNING_PASSAGES
+from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import formatting
 from recirc_core.experiments.examples import examples, harmful_setting
+from recirc_core.experiments.screen import PASSES_IN_A_SCREEN
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, every_strength
-from recirc_core.experiments.tune import tuning_seconds
+from recirc_core.experiments.tune import MORE_TEXT, detectable_gain, tuning_seconds
 from recirc_core.models import Throughput, every_pair
 from recirc_core.serving.catalog import fits_model
 from recirc_core.serving.service import Service
+from recirc_core.settings import MAX_LOOPS, FixedSetting, loops_of, parse_loops
 from recirc_core.storage import MixerCard
+from recirc_core.storage.schemas import NamedSetting
 from recirc_core.ui.actions import training
 from recirc_core.ui.actions.choices import Choices
 from recirc_core.ui.actions.experiments import page_entries, takes_text
+from recirc_core.ui.actions.texts import BUNDLED
 from recirc_core.ui.results.views import problem, render
-from recirc_core.ui.values import Values, values_of_setting
+from recirc_core.ui.values import Values, loop_buttons, values_of_setting, values_with_another_loop
 
 OWN_SETTING = "Your own setting"
+_BUNDLED_TOKENS = round(sum(map(len, TUNING_PASSAGES.texts)) // 4, -2)  # in each half, at four characters to a token
 Cost = tuple[str, Callable[[Throughput], float]]  # a button's label, and the seconds that its job would take
 
 
@@ -52,31 +60,54 @@ class Status(Choices):
         shown = {
             "model": render("page.model_status", info, self.service.state(info.name), fallback),
             "examples": render("page.examples", chips, values_of_setting(harmful_setting(info.layers))),
+            "search": render("page.about_search", self._detectable()),
             "experiment": render("experiment.about", page_entries()[self["experiment"]][1]),
         }
         try:
             setting = self.setting()
         except InputError as error:
-            return shown | {"origin": problem(str(error)), "diagram": ""}
-        named = next((each for each in info.settings if each.setting == setting), None)
-        origin = render("mixer.summary", setting) if isinstance(setting, MixerCard) else render("page.origin", named)
-        return shown | {"origin": origin, "diagram": render("diagram.stack", info.layers, setting)}
+            return shown | {"origin": problem(str(error)), "diagram": "", "loops": "", "add-loop": ""}
+        shown["diagram"] = render("diagram.stack", info.layers, setting)
+        if isinstance(setting, MixerCard):
+            return shown | {"origin": render("mixer.summary", setting), "loops": "", "add-loop": ""}
+        kept = parse_loops(self.text("other_loops"), self.strength())
+        adding = len(kept) == len(loops_of(setting))
+        shown["loops"] = render("page.loops", setting, loop_buttons(setting), adding)
+        shown["add-loop"] = render(
+            "page.add_loop", values_with_another_loop(setting), adding, len(kept) + 1 < MAX_LOOPS
+        )
+        return shown | {"origin": render("page.origin", self._named(setting))}
 
     def updates(self) -> dict[str, dict[str, Any]]:
         """New properties, by the name of the component."""
         presets = {json.dumps(values_of_setting(each.setting)): each.label for each in self.info().settings[::-1]}
-        try:
-            current = json.dumps(values_of_setting(self.setting()))
-        except InputError:
-            current = "{}"
+        current = "{}"
+        with suppress(InputError):
+            if named := self._named(self.setting()):
+                current = json.dumps(values_of_setting(named.setting))
         choices = [(label, values) for values, label in reversed(presets.items())] + [(OWN_SETTING, "{}")]
         mixers = [(_mixer_name(*each), digest) for digest, each in self._mixers.items()]
-        costs = {"map": self._map, "search": self._search, "curve": self._curve, "train": self._training}
+        costs = {"screen": self._screen, "map": self._map, "search": self._search}
+        costs |= {"curve": self._curve, "train": self._training}
         return {f"start_{kind}": {"value": self._priced(cost)} for kind, cost in costs.items()} | {
-            "preset": {"choices": choices, "value": current if current in presets else "{}"},
+            "preset": {"choices": choices, "value": current},
             "mixer": {"choices": mixers},
             "experiment_text": {"interactive": takes_text(page_entries()[self["experiment"]][0])},
         }
+
+    def _named(self, setting: FixedSetting | MixerCard) -> NamedSetting | None:
+        """The preset that computes the same, in whatever order its loops were picked."""
+        if isinstance(setting, MixerCard):
+            return None
+        same = (each for each in self.info().settings if as_intervention(each.setting) == as_intervention(setting))
+        return next(same, None)
+
+    def _at_hand(self, name: str, tokens: int) -> int:
+        """The size of a visitor's own text is not known here."""
+        return min(tokens, _BUNDLED_TOKENS) if self[name] == BUNDLED else tokens
+
+    def _detectable(self) -> str:
+        return detectable_gain(self._at_hand("search_text", MORE_TEXT * self["search_budget"]))
 
     def _priced(self, cost: Callable[[], Cost]) -> str | None:
         """None where the job can't run. No time is known until the model has warmed up."""
@@ -87,17 +118,22 @@ class Status(Choices):
         slot = self.service.pool.slots.get(self.info().name)
         return f"{label} (about {formatting.duration(seconds(slot.throughput))})" if slot and slot.throughput else label
 
+    def _screen(self) -> Cost:
+        layers, tokens = self.info().layers, self._at_hand("map_text", self["screen_budget"])
+        return "Screen the whole map", lambda speed: speed.scoring(layers, PASSES_IN_A_SCREEN * tokens)
+
     def _map(self) -> Cost:
         layers, like, tokens = self.info().layers, self.strength(), self["map_budget"]
-        label = f"Measure the map at strength {like.alpha:g}"
+        label = f"Measure every cell at strength {like.alpha:g}"
         return label, lambda speed: speed.seconds(layers, every_pair(layers, like), tokens)
 
     def _search(self) -> Cost:
-        layers, like, tokens = self.info().layers, self.fixed(), self["search_budget"]
-        return "Find a good setting", lambda speed: tuning_seconds(speed, layers, like, tokens)
+        layers, like, tokens = self.info().layers, self.picked_loop(), self["search_budget"]
+        available = self._at_hand("search_text", MORE_TEXT * tokens)
+        return "Find a good setting", lambda speed: tuning_seconds(speed, layers, like, tokens, available)
 
     def _curve(self) -> Cost:
-        layers, like = self.info().layers, self.fixed()
+        layers, like = self.info().layers, self.picked_loop()
         label = f"Draw the strength curve for {like.source}→{like.destination}"
         return label, lambda speed: speed.seconds(layers, every_strength(like), DEFAULT_SWEEP_TOKENS)
 

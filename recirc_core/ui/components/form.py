@@ -13,7 +13,7 @@ _CHECKED_ELSEWHERE = ("model", "mixer")
 _CALLED = {"bos": "BOS", "own_pasted": "pasted text", "list_pasted": "prompts", "inside_text": "text"}
 _CALLED |= dict.fromkeys(["own_files", "list_files"], "files")
 _CALLED |= dict.fromkeys(["map_text", "search_text", "experiment_text", "train_text"], "text")
-_CALLED |= dict.fromkeys(["map_budget", "search_budget", "score_budget"], "length")
+_CALLED |= dict.fromkeys(["screen_budget", "map_budget", "search_budget", "score_budget"], "length")
 
 
 class Form:
@@ -23,7 +23,7 @@ class Form:
         self.menus: dict[str, Sequence[object]] = {}
         self.places: dict[str, dict[str, str]] = {}  # for each kind of job, the tabs that show it
         self._tabs: dict[str, list[gr.Tab]] = {}
-        self._starts: list[tuple[Any, str]] = []
+        self._starts: list[tuple[Any, str, dict[str, bool]]] = []
 
     def add(self, name: str, control: Any) -> Any:
         control.elem_id, control.interactive, self.controls[name] = name, True, control
@@ -43,20 +43,23 @@ class Form:
                 for kind in self.places.keys() - before:
                     self.places[kind][name] = label
 
-    def start_button(self, kind: str, label: str, variant: Any = "primary", **options: Any) -> None:
-        self.others[f"start_{kind}"] = button = gr.Button(label, variant=variant, elem_id=f"start-{kind}", **options)
-        self.start_on(button.click, kind)
+    def start_button(self, kind: str, label: str, variant: Any = "primary", way: str = "", **options: Any) -> None:
+        """A second button for one kind of job names its `way`, which the job finds among the controls."""
+        name = way or kind
+        self.others[f"start_{name}"] = button = gr.Button(label, variant=variant, elem_id=f"start-{name}", **options)
+        self.start_on(button.click, kind, way)
 
-    def start_on(self, event: Any, kind: str) -> None:
+    def start_on(self, event: Any, kind: str, way: str = "") -> None:
         self.places.setdefault(kind, {})
-        self._starts.append((event, kind))
+        self._starts.append((event, kind, {way: True} if way else {}))
 
     def describe(self) -> dict[str, Any]:
         values = {name: control.value for name, control in self.controls.items()}
         first_tabs = {name: tabs[0].id for name, tabs in self._tabs.items()}
         labels = {name: _CALLED.get(name) or control.label.lower() for name, control in self.controls.items()}
         buttons = {name: each.value for name, each in self.others.items() if isinstance(each, gr.Button)}
-        drafts = [name for name, each in self.controls.items() if isinstance(each, gr.Textbox) and name != "beta"]
+        drafts = [name for name, each in self.controls.items() if isinstance(each, gr.Textbox)]
+        drafts = [name for name in drafts if name not in ("beta", "other_loops")]
         menus = self.menus | {name: [tab.id for tab in tabs] for name, tabs in self._tabs.items()}
         return {
             "defaults": values | first_tabs,
@@ -77,8 +80,8 @@ class Form:
         for name, tabs in self._tabs.items():
             for tab in tabs:
                 tab.select(None, js=f"() => recirc.entered({json.dumps({name: tab.id})})", **_IN_BROWSER)
-        for event, kind in self._starts:
-            event(None, js=f"() => recirc.start('{kind}')", **_IN_BROWSER)
+        for event, kind, only_now in self._starts:
+            event(None, js=f"() => recirc.start('{kind}', {json.dumps(only_now)})", **_IN_BROWSER)
         preset = self.others["preset"]
         preset.input(None, preset, js="(values) => recirc.set(JSON.parse(values))", **_IN_BROWSER)
         bridge.redraw(

@@ -17,7 +17,7 @@ def setting_bar(form: Form, catalog: Catalog) -> None:
         form.add("method", gr.Radio([FIXED, ADAPTIVE], value=FIXED, label="Mixing", min_width=205, scale=0))
         form.add("source", layer(value=first["source"], label="Source"))
         form.add("destination", layer(value=first["destination"], label="Destination"))
-        strength = gr.Slider(0, 1, first["alpha"], step=0.01, label="Strength", buttons=[], scale=3, min_width=200)
+        strength = gr.Slider(-1, 1, first["alpha"], step=0.01, label="Strength", buttons=[], scale=3, min_width=200)
         form.add("alpha", strength)
         form.others["preset"] = menu([], label="Preset", elem_id="preset", min_width=200, scale=4, interactive=True)
         form.add("mixer", menu([], label="Trained mixer", min_width=240, scale=7))
@@ -28,6 +28,10 @@ def setting_bar(form: Form, catalog: Catalog) -> None:
         kept = "How much of the shallow state is kept: a number, or “convex” for 1 less the strength."
         form.add("beta", gr.Textbox(first["beta"], max_lines=1, label="Beta", info=kept))
         form.add("ramp", gr.Number(first["ramp"], label="Ramp", info="Tokens over which the strength grows from zero."))
+        others = "Each as source:destination:strength. “Add a loop”, under the map, fills this in."
+        form.add("other_loops", gr.Textbox(first["other_loops"], max_lines=1, label="Other loops", info=others))
+        passes = "For each token: 1 in the paper. With more, a prompt is read token by token."
+        form.add("passes", gr.Number(first["passes"], label="Extra passes", info=passes))
         reading = "How the prompt is read. Auto reads in parallel where that is safe."
         form.add("prefill", gr.Radio(["auto", "exact"], value="auto", label="Prefill", info=reading))
         start = "Leaving it out makes Gemma far worse, and so inflates gains."

@@ -13,6 +13,7 @@ FULL_COLOUR_NATS = 0.5
 def strength_plot(measured: Sweep) -> go.Figure:
     cells = sorted(measured.cells, key=lambda cell: cell.alpha)
     banded = [(0.0, (0.0, 0.0))] + [(cell.alpha, cell.interval_percent) for cell in cells if cell.interval_percent]
+    banded.sort()
     edge = [(alpha, low) for alpha, (low, _) in banded] + [(alpha, high) for alpha, (_, high) in reversed(banded)]
     x, y = zip(*edge, strict=True)
     band = go.Scatter(x=x, y=y, name="95% interval", mode="none", fill="toself", fillcolor=LINE, hoverinfo="skip")
@@ -26,12 +27,13 @@ def strength_plot(measured: Sweep) -> go.Figure:
         marker_color=[BETTER if cell.change_percent < 0 else WORSE for cell in cells],
         marker_symbol=["circle" if cell.beyond_noise else "circle-open" for cell in cells],
         hoverinfo="text",
-        text=[f"strength {cell.alpha:g}<br>{describe_cell(cell)}" for cell in cells],
+        text=[f"strength {cell.alpha:g}<br>{describe_cell(cell, cell.beyond_noise)}" for cell in cells],
     )
     figure = blank_figure(band, points).update_xaxes(title="Strength")
     figure.update_yaxes(change_axis([*y, *points.y], figures.SMALLEST_PERCENT_SCALE))
     heading = figures.sweep_title(f"{cells[0].source}→{cells[0].destination} at each strength", measured)
-    meta = {"picks": {"x": "alpha"}, "with": values_of_setting(measured.setting_of(cells[0]))}
+    loop = values_of_setting(measured.setting_of(cells[0]))
+    meta = {"picks": {"x": "alpha"}, "with": {name: loop[name] for name in loop.keys() - {"other_loops", "passes"}}}
     legend = {"orientation": "h", "y": 0, "yanchor": "bottom"}
     return figure.update_layout(title=heading, height=380, meta=meta, hovermode="x", legend=legend)
 

@@ -72,15 +72,17 @@ def visible(piece: str) -> str:
 
 def sweep_title(heading: str, measured: Sweep | None) -> dict[str, Any]:
     detail = "Nothing measured yet. You can still pick any cell."
-    if measured and measured.cells:
-        name = measured.text.name if len(measured.text.name) <= 60 else measured.text.name[:59] + "…"
-        detail = f"{measured.text.tokens:,} tokens of {literal(name)}{'' if measured.text.bos else ', no BOS'}"
+    if measured and (measured.cells or measured.screen):
+        text, how = (measured.screen.text, "Screened on ") if measured.screen else (measured.text, "")
+        how = "Not ours: " if measured.credit else how
+        name = text.name if len(text.name) <= 50 else text.name[:49] + "…"
+        detail = f"{how}{text.tokens:,} tokens of {literal(name)}{'' if text.bos else ', no BOS'}"
     return title(heading, detail)
 
 
-def describe_cell(cell: Cell) -> str:
+def describe_cell(cell: Cell, reliable: bool, borrowed: bool = False) -> str:
     early = f"<br>approximate: stopped after {cell.tokens} tokens" if cell.approximate else ""
     if cell.interval_percent is None:
-        return f"{formatting.percent(cell.change_percent)}, too short to judge"
-    noise = "beyond noise" if cell.beyond_noise else "within noise"
+        return f"{formatting.percent(cell.change_percent)}, {'as published' if borrowed else 'too short to judge'}"
+    noise = "beyond noise" if reliable else "could be chance"
     return f"{formatting.percent(cell.change_percent)}, {noise}<br>95% interval: {formatting.interval(cell)}{early}"

@@ -1,15 +1,22 @@
-"""The map of layer pairs, on which a change within noise is drawn small."""
+"""The map of layer pairs, on which a measured cell is a square, a screened one a dot, and what may be luck is small."""
 
 import statistics
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import plotly.graph_objects as go
 
-from recirc_core.storage.schemas import Cell, NamedSetting, Sweep
+from recirc_core.experiments import formatting
+from recirc_core.experiments.screen import reliable_cells, reliable_slopes
+from recirc_core.settings import PAPER_ALPHA, loops_of
+from recirc_core.storage.schemas import Cell, NamedSetting, Slope, Sweep
 from recirc_core.ui.plots import figures
 from recirc_core.ui.plots.figures import BETTER, LINE, MARK, NEUTRAL, SMALLEST_PERCENT_SCALE, WORSE, describe_cell
 
+Pair = tuple[int, int]  # source and destination
+Placed = TypeVar("Placed", Cell, Slope)
+_SCALE, _BLACK = [BETTER, NEUTRAL, WORSE], {"width": 1, "color": "black"}
+_SMALLEST_SLOPE_SCALE = SMALLEST_PERCENT_SCALE / PAPER_ALPHA
 _COLOUR_BAR = {"x": 0.79, "y": 0.02, "yanchor": "bottom", "len": 0.55, "thickness": 10, "outlinewidth": 0, "xpad": 0}
 
 
@@ -25,49 +32,95 @@ def colour_limit(changes: Sequence[float]) -> float:
 def layer_map(
     layers: int, measured: Sweep | None, settings: Sequence[NamedSetting] = (), limit: float | None = None
 ) -> go.Figure:
-    cells = {(cell.source, cell.destination): cell for cell in (measured.cells if measured else [])}
+    screen, in_order = measured.screen if measured else None, measured.cells if measured else []
+    cells, slopes = _by_pair(in_order), _by_pair(screen.cells if screen else [])
+    sure = {pair for pair, marked in zip(cells, reliable_cells([*cells.values()]), strict=True) if marked}
+    steep = {pair for pair, marked in zip(slopes, reliable_slopes(screen) if screen else [], strict=True) if marked}
     sources, destinations = list(range(1, layers)), list(range(layers - 1))
 
-    def grid(value: Any) -> list[list[Any]]:
-        return [[value(s, d, cells.get((s, d))) if s > d else None for d in destinations] for s in sources]
+    def grid(value: Callable[[Pair], object]) -> list[list[Any]]:
+        return [[value((s, d)) if s > d else None for d in destinations] for s in sources]
 
-    def tiles(value: Any, **style: Any) -> go.Heatmap:
+    def tiles(value: Callable[[Pair], object], **style: Any) -> go.Heatmap:
         return go.Heatmap(x=destinations, y=sources, z=grid(value), **{"hoverinfo": "skip"} | style)
 
-    def changes(beyond_noise: bool) -> Any:
-        return lambda s, d, cell: cell.change_percent if cell and cell.beyond_noise == beyond_noise else None
+    def changes(reliable: bool) -> Callable[[Pair], object]:
+        return lambda pair: cells[pair].change_percent if pair in cells and (pair in sure) == reliable else None
 
-    def marks(name: str, places: Sequence[Any], **marker: Any) -> go.Scatter:
-        x, y = [place.destination for place in places] or [None], [place.source for place in places] or [None]
-        return go.Scatter(x=x, y=y, name=name, mode="markers", marker=marker, hoverinfo="skip")
+    def hover(pair: Pair) -> str:
+        lines = [f"source {pair[0]} → destination {pair[1]}"]
+        if pair in cells:
+            lines.append(describe_cell(cells[pair], pair in sure, bool(measured and measured.credit)))
+        if pair in slopes:
+            lines.append(_describe_slope(slopes[pair], pair in steep, pair in cells))
+        return "<br>".join(lines if lines[1:] else [*lines, "not measured"])
 
-    outline, hover = {"width": 1, "color": "black"}, {"hoverongaps": False, "hoverinfo": "text", "text": grid(_hover)}
+    # Gaps send no clicks, so an unseen layer over every valid pair takes them. It says which a click can measure.
+    clicks = {"opacity": 0, "showscale": False, "hoverongaps": False, "hoverinfo": "text", "text": grid(hover)}
     figure = figures.blank_figure(
         _outlines(layers),
-        tiles(changes(True), name="beyond noise", coloraxis="coloraxis", xgap=1, ygap=1),
-        tiles(changes(False), name="within noise", coloraxis="coloraxis", meta="shrink"),
-        # Gaps send no clicks, so an unseen layer over every valid pair takes them, measured or not.
-        tiles(lambda *_: 0, name="pairs", opacity=0, showscale=False, **hover),
-        marks("beyond noise", [], symbol="square", size=13, color=MARK),
-        marks("within noise", [], symbol="square", size=6, color=MARK),
-        marks("not measured", [], symbol="square-open", size=12, color=MARK),
+        tiles(changes(True), name="reliable", coloraxis="coloraxis", xgap=1, ygap=1),
+        tiles(changes(False), name="could be chance", coloraxis="coloraxis", meta="shrink"),
+        tiles(lambda pair: int(pair in slopes and pair not in cells), name="pairs", **clicks),
+        *(_dots(slopes, steep, cells) if slopes else _key_to_tiles(measured)),
     )
-    if early := [cell for cell in cells.values() if cell.approximate]:
-        figure.add_trace(marks("approximate", early, symbol="line-ne", size=7, line=outline))
-    if published := [named.setting for named in settings if named.published]:
-        figure.add_trace(marks("published setting", published, symbol="star", size=12, color="#ffd93b", line=outline))
-    limit = limit or colour_limit([cell.change_percent for cell in cells.values()])
+    if early := [cell for cell in in_order if cell.approximate]:
+        figure.add_trace(_marks("approximate", early, symbol="line-ne", size=7, line=_BLACK))
+    if published := [loop for named in settings if named.published for loop in loops_of(named.setting)]:
+        figure.add_trace(_marks("published setting", published, symbol="star", size=12, color="#ffd93b", line=_BLACK))
+    limit = limit or colour_limit([cell.change_percent for cell in in_order])
     ticks = [f"≤ −{limit:g}%<br>better", "0", f"≥ +{limit:g}%<br>worse"]
+    heading = "Which way perplexity starts to move" if screen else "Change in perplexity"
     return figure.update_layout(
-        title=figures.sweep_title("Change in perplexity", measured),
+        title=figures.sweep_title(heading, measured),
         height=440,
-        meta={"picks": {"x": "destination", "y": "source"}, "with": {"method": "Fixed"}},
+        meta={"picks": {"x": "destination", "y": "source", "z": "screened"}, "with": {"method": "Fixed"}},
         xaxis={"title": "Destination layer (shallow)", "range": [-0.55, layers - 1.45], "showgrid": False},
         yaxis={"title": "Source layer (deep)", "range": [0.45, layers - 0.45], "showgrid": False},
         legend={"x": 0.78, "xanchor": "right", "y": 0.01, "itemclick": False, "itemdoubleclick": False},
-        coloraxis={"cmin": -limit, "cmax": limit, "colorscale": [BETTER, NEUTRAL, WORSE], "showscale": bool(cells)},
+        coloraxis={"cmin": -limit, "cmax": limit, "colorscale": _SCALE, "showscale": bool(cells)},
         coloraxis_colorbar=_COLOUR_BAR | {"tickvals": [-limit, 0, limit], "ticktext": ticks},
     )
+
+
+def _by_pair(cells: Sequence[Placed]) -> dict[Pair, Placed]:
+    return {(cell.source, cell.destination): cell for cell in cells}
+
+
+def _marks(name: str, places: Sequence[Any], **marker: Any) -> go.Scatter:
+    """With no places, it is only a line of the key."""
+    x, y = [place.destination for place in places] or [None], [place.source for place in places] or [None]
+    return go.Scatter(x=x, y=y, name=name, mode="markers", marker=marker, hoverinfo="skip")
+
+
+def _key_to_tiles(measured: Sweep | None) -> list[go.Scatter]:
+    if measured and measured.credit:
+        return [_marks("no interval was published", [], symbol="square", size=6, color=MARK)]
+    return [
+        _marks("reliable", [], symbol="square", size=13, color=MARK),
+        _marks("could be chance", [], symbol="square", size=6, color=MARK),
+        _marks("not measured", [], symbol="square-open", size=12, color=MARK),
+    ]
+
+
+def _dots(slopes: dict[Pair, Slope], reliable: set[Pair], measured: dict[Pair, Cell]) -> list[go.Scatter]:
+    """Their colour has no scale in percent, since a slope carried forward would overstate every gain."""
+    sizes = sorted(abs(slope.slope_percent) for slope in slopes.values())
+    limit = max(sizes[len(sizes) * 9 // 10], _SMALLEST_SLOPE_SCALE)
+    traces = []
+    for name, is_reliable, share in (("reliable dots", True, 0.95), ("other dots", False, 0.42)):
+        dots = [each for pair, each in slopes.items() if (pair in reliable) == is_reliable and pair not in measured]
+        colours = {"color": [each.slope_percent for each in dots], "cmin": -limit, "cmax": limit, "colorscale": _SCALE}
+        traces.append(_marks(name, dots, **colours).update(showlegend=False, meta={"shareOfCell": share}))
+    frame = {"symbol": "square-open", "size": 11, "color": MARK}
+    return [
+        *traces,
+        _marks("frames", [*measured.values()], **frame).update(showlegend=False, meta={"shareOfCell": 1}),
+        _marks("screened: slopes down", [], size=11, color=BETTER),
+        _marks("screened: slopes up", [], size=11, color=WORSE),
+        _marks("could be chance", [], size=5, color=MARK),
+        *[_marks("measured", [], **frame)] * bool(measured),
+    ]
 
 
 def _outlines(layers: int) -> go.Scatter:
@@ -79,5 +132,8 @@ def _outlines(layers: int) -> go.Scatter:
     return go.Scatter(x=x, y=y, mode="lines", line={"color": LINE, "width": 0.7}, hoverinfo="skip", showlegend=False)
 
 
-def _hover(source: int, destination: int, cell: Cell | None) -> str:
-    return f"source {source} → destination {destination}<br>{describe_cell(cell) if cell else 'not measured'}"
+def _describe_slope(slope: Slope, reliable: bool, measured: bool) -> str:
+    way = "slopes down" if slope.slope_percent < 0 else "slopes up"
+    way += ", reliably" if reliable else ", but that could be chance"
+    figure = f"{formatting.percent(slope.slope_percent)} ({formatting.interval(slope)})"
+    return f"{'Screened' if measured else 'Screened, not measured'}: {way}<br>slope for a strength of 1: {figure}"

@@ -10,6 +10,7 @@ from recirc_core.experiments.inside.lens import Lens, LensCell
 from recirc_core.experiments.inside.meter import NEUTRAL_WORD, Curves, SenseReading
 from recirc_core.experiments.inside.ripple import Ripple
 from recirc_core.experiments.inside.wording import likelier
+from recirc_core.settings import loops_of
 from recirc_core.ui.plots.figures import BETTER, LINE, MARK, WORSE, blank_figure, literal, title, visible
 
 LensView = Literal["first", "second", "difference"]
@@ -34,14 +35,16 @@ def meter(reading: SenseReading) -> go.Figure:
         _curve(curves.control, "no feedback", destination, color=MARK, width=2, dash="dash"),
         _curve(curves.neutral, f"“{NEUTRAL_WORD}” instead", color=MARK, width=1, dash="dot"),
     )
-    # The loop goes on the side that the curve leaves free.
-    height = figure.layout.yaxis.range[1] * (-0.6 if sum(curves.first) > 0 else 0.6)
     figure.add_vrect(destination, source, fillcolor=ACCENT, opacity=0.1, line_width=0, layer="below")
-    tail = {"ax": source, "ay": height, "axref": "x", "ayref": "y"}
-    figure.add_annotation(x=destination, y=height, **tail, text="", arrowhead=2, arrowwidth=2, arrowcolor=ACCENT)
-    figure.add_annotation(
-        x=destination, y=height, xanchor="left", yshift=14, text=f"loop {source}→{destination}", showarrow=False
-    )
+    # The loops go on the side that the curve leaves free.
+    edge, loops = figure.layout.yaxis.range[1] * (-1 if sum(curves.first) > 0 else 1), loops_of(reading.setting)
+    for number, loop in enumerate(loops, 1):
+        tip = {"x": loop.destination, "y": edge * (0.25 + 0.7 * number / (len(loops) + 1))}
+        tail = {"ax": loop.source, "ay": tip["y"], "axref": "x", "ayref": "y"}
+        figure.add_annotation(**tip, **tail, text="", arrowhead=2, arrowwidth=2, arrowcolor=ACCENT)
+        name = f"loop {loop.source}→{loop.destination}"
+        beside = {"x": loop.source, "xshift": 4} if len(loops) > 1 else {"yshift": 14}
+        figure.add_annotation(**tip | beside, xanchor="left", text=name, showarrow=False)
     return _with_differences(figure, reading, curves)
 
 

@@ -51,11 +51,15 @@ def run_entry(run: Run) -> Entry:
     return Entry(id=_id(result), kind="compare", label=run_label(model, run.request), controls=controls, result=result)
 
 
+def map_label(model: str, measured: Sweep) -> Label:
+    strength, text = Strength(measured.alpha, measured.beta, measured.ramp), (measured.screen or measured).text
+    return Label(title="Map", model=model, setting=f"strength {strength}", text=text.name)
+
+
 def map_entry(model: str, layers: int, measured: Sweep | None, finished: bool = True) -> Entry:
-    if not (measured and measured.cells):
+    if not (measured and (measured.cells or measured.screen)):
         return Entry(id=_id(model), kind="map", label=Label(title="Map", model=model), layers=layers, result="null")
-    strength, result = Strength(measured.cells[0].alpha, measured.beta, measured.ramp), measured.model_dump_json()
-    label = Label(title="Map", model=model, setting=f"strength {strength}", text=measured.text.name)
+    label, result = map_label(model, measured), measured.model_dump_json()
     return Entry(id=_id(model + result), kind="map", label=label, layers=layers, result=result, finished=finished)
 
 

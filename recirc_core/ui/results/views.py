@@ -12,6 +12,7 @@ from recirc_core.experiments.inside import wording
 from recirc_core.experiments.inside.words import bundled_words
 from recirc_core.paths import bundled
 from recirc_core.records import count_of
+from recirc_core.settings import loops_of
 from recirc_core.storage import Score
 from recirc_core.ui.plots import curves, heatmap, inside, summaries, training
 from recirc_core.ui.plots.curves import FULL_COLOUR_NATS
@@ -81,5 +82,5 @@ _ENVIRONMENT = jinja2.Environment(
 _ENVIRONMENT.globals.update(formatting=formatting, count_of=count_of, spans=spans, full_colour=FULL_COLOUR_NATS)
 _ENVIRONMENT.globals.update(curves=curves, heatmap=heatmap, summaries=summaries, training=training)
 _ENVIRONMENT.globals.update(values_of_setting=values_of_setting, macro=lambda *call: Markup(render(*call)))
-_ENVIRONMENT.globals.update(inside=inside, says=wording, words=bundled_words(), paper=PAPER)
+_ENVIRONMENT.globals.update(inside=inside, says=wording, words=bundled_words(), paper=PAPER, loops_of=loops_of)
 _ENVIRONMENT.filters.update(explained=explained, visible=visible, has_bytes=re.compile(r"\\x[0-9a-f]{2}|\ufffd").search)

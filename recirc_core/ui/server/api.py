@@ -15,7 +15,7 @@ from recirc_core.jobs import Job, relay
 from recirc_core.records import Record, validated
 from recirc_core.serving.job_table import JOBS_AT_ONCE
 from recirc_core.serving.service import Service
-from recirc_core.settings import Prefill, Recirculation, parse_beta
+from recirc_core.settings import FixedSetting, Prefill, Recirculation, Strength, combined, parse_beta, parse_loops
 from recirc_core.storage import TrainedMixer
 from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, Request
 from recirc_core.ui.actions.measuring import SCORE_BUDGETS
@@ -29,16 +29,22 @@ class _ScoreRequest(Record):
     max_tokens: int = Field(ge=2, le=max(SCORE_BUDGETS), title="token budget")
     prefill: Prefill
     bos: bool
+    control: bool
 
 
 def add_endpoints(service: Service) -> None:
     catalog = service.catalog
 
-    def setting_of(model: str, mixer: str, *fixed: Any) -> Recirculation | TrainedMixer:
-        source, destination, alpha, beta, ramp = fixed
+    def setting_of(model: str, mixer: str, loops: str, passes: int, *single: Any) -> FixedSetting | TrainedMixer:
+        source, destination, alpha, beta, ramp = single
         if mixer:
+            if loops or passes != 1:
+                raise InputError("A mixer has its own layers and strength: give either a mixer or loops, not both.")
             return catalog.mixer(model, mixer)
-        return Recirculation(source, destination, alpha, parse_beta(str(beta)), ramp)
+        like = Strength(alpha, parse_beta(str(beta)), ramp)
+        given = not loops or any(each is not None for each in (source, destination, alpha))
+        first = [Recirculation(source, destination, *like)] if given else []
+        return combined(first + parse_loops(str(loops or ""), like), passes)
 
     def compare(
         prompt: str,
@@ -54,11 +60,13 @@ def add_endpoints(service: Service) -> None:
         prefill: str = "auto",
         bos: bool = True,
         mixer: str = "",
+        loops: str = "",
+        passes: int = 1,
     ) -> Replies:
         """Answer a prompt with and without recirculation. Returns a run, as the page saves it."""
 
         def start() -> Job[Record]:
-            setting = setting_of(model, mixer, source, destination, alpha, beta, ramp)
+            setting = setting_of(model, mixer, loops, passes, source, destination, alpha, beta, ramp)
             options = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed, "prefill": prefill}
             request = validated(Request, prompt=prompt, setting=setting, bos=bos, **options)
             return service.compare(model, request)
@@ -77,12 +85,17 @@ def add_endpoints(service: Service) -> None:
         prefill: str = "auto",
         bos: bool = True,
         mixer: str = "",
+        loops: str = "",
+        passes: int = 1,
+        control: bool = False,
     ) -> Replies:
         """Measure how recirculation changes perplexity on a text. Returns a score, as in a run."""
 
         def start() -> Job[Record]:
-            setting = setting_of(model, mixer, source, destination, alpha, beta, ramp)
-            asked = validated(_ScoreRequest, text=text, max_tokens=max_tokens, prefill=prefill, bos=bos)
+            setting = setting_of(model, mixer, loops, passes, source, destination, alpha, beta, ramp)
+            asked = validated(
+                _ScoreRequest, text=text, max_tokens=max_tokens, prefill=prefill, bos=bos, control=control
+            )
             options = asked.model_dump(exclude={"text"})
             options["dataset"] = from_pasted(asked.text)
             return service.run(model, partial(score_text, intervention=as_intervention(setting), **options), "medium")

@@ -3,8 +3,9 @@
 import gradio as gr
 
 from recirc_core.experiments.compare import MAX_PROMPT_TOKENS
-from recirc_core.serving.idle import QUICK_MAP_TOKENS
+from recirc_core.experiments.sweep import QUICK_SCREEN_TOKENS
 from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, MAX_ANSWER_TOKENS, MAX_PROMPT_CHARACTERS
+from recirc_core.ui.actions.measuring import QUICK_MAP_TOKENS
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.components.widgets import budget_picker, html, panel, slot, text_area, text_chooser
 
@@ -24,12 +25,20 @@ def compare_tab(form: Form, prompt: str) -> None:
             panel("compare")
         with gr.Column(scale=5, min_width=320, elem_id="map-column"):
             panel("map")
-            form.start_button("map", "Measure the map", variant="secondary", size="md")
-            with gr.Accordion("What to measure it on", open=False):
-                form.add("map_text", text_chooser())
-                sizes, hint = [QUICK_MAP_TOKENS, 512, 1024, 4096], "More text means less noise, and a longer wait."
-                form.add("map_budget", budget_picker("Text for each cell", sizes, QUICK_MAP_TOKENS, hint))
+            slot("add-loop")
+            form.start_button("map", "Screen the whole map", variant="secondary", size="md", way="screen")
+            form.start_button("map", "Measure every cell", variant="secondary", size="md")
+            with gr.Accordion("What to screen or measure it on", open=False):
+                _map_options(form)
             slot("diagram")
+
+
+def _map_options(form: Form) -> None:
+    form.add("map_text", text_chooser())
+    sizes, hint = [1024, QUICK_SCREEN_TOKENS, 16384, 65536], "More text means less noise, and a longer wait."
+    form.add("screen_budget", budget_picker("Text to screen", sizes, QUICK_SCREEN_TOKENS, hint))
+    sizes = [QUICK_MAP_TOKENS, 512, 1024, 4096]
+    form.add("map_budget", budget_picker("Text for each measured cell", sizes, QUICK_MAP_TOKENS, hint))
 
 
 def _answer_options(form: Form) -> None:

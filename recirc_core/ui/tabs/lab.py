@@ -8,9 +8,8 @@ import gradio as gr
 from recirc_core.data import DEFAULT_WINDOW
 from recirc_core.models import Variant
 from recirc_core.serving.config import server_config
-from recirc_core.serving.idle import QUICK_MAP_TOKENS
 from recirc_core.ui.actions.experiments import page_entries
-from recirc_core.ui.actions.measuring import SCORE_BUDGETS
+from recirc_core.ui.actions.measuring import QUICK_MAP_TOKENS, SCORE_BUDGETS
 from recirc_core.ui.actions.texts import OWN, OWN_TEXT
 from recirc_core.ui.components.file_input import text_input
 from recirc_core.ui.components.form import Form
@@ -34,11 +33,14 @@ def _own_text(form: Form) -> None:
 def _search(form: Form) -> None:
     with gr.Row():
         form.add("search_text", text_chooser())
-        sizes, hint = [QUICK_MAP_TOKENS, 512, 1024], "The later stages use more."
+        sizes, hint = (
+            [QUICK_MAP_TOKENS, 512, 1024, 4096],
+            "The screen and the final test each read up to 16 times this.",
+        )
         form.add("search_budget", budget_picker("Text for each pair in the search", sizes, QUICK_MAP_TOKENS, hint))
     with gr.Row():
         with gr.Column():
-            html("page.about_search")
+            slot("search")
             form.start_button("search", "Find a good setting")
             panel("search")
         with gr.Column():

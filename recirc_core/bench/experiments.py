@@ -1,0 +1,67 @@
+"""The parts that run whole experiments. Unlike the others, they need all of the app's packages."""
+
+from scipy.stats import spearmanr
+
+from recirc_core.bench.memory import in_fresh_process, take_peak
+from recirc_core.bench.timing import Figures, Timings
+from recirc_core.bench.workload import Workload
+from recirc_core.data import Window, Windows
+from recirc_core.engine import as_intervention
+from recirc_core.errors import InputError
+from recirc_core.experiments import Context
+from recirc_core.experiments.inside.lens import lens
+from recirc_core.experiments.inside.meter import sense_meter
+from recirc_core.experiments.inside.words import bundled_words
+from recirc_core.experiments.screen import screen_map, screenable
+from recirc_core.experiments.sweep import measure_cells
+from recirc_core.jobs import finish
+from recirc_core.models.loading import adopt
+from recirc_core.settings import Strength
+from recirc_core.storage import DiskCache, MemoryCache
+
+INSIDE_TOKENS = 30
+
+
+def inside(timings: Timings) -> Figures:
+    """Seconds on a text of 30 tokens for a sense meter's curves, once its word is cached, and for a lens."""
+    if timings.workload.random:
+        raise InputError("The part called inside reads words, so it needs --model.")
+    model, intervention, built = timings.model, as_intervention(timings.setting), MemoryCache()
+    filler = model.tokenizer.encode(bundled_words()[1].senses[0].example * 2)
+    text = model.tokenizer.decode(filler[: INSIDE_TOKENS - len(model.tokenizer.encode(" the bank"))]) + " the bank"
+    finish(sense_meter(Context(model, built), "At the bank", intervention))
+
+    def meter() -> object:
+        reports = sense_meter(Context(model, MemoryCache(dict(built.entries))), text, intervention)
+        return next((progress for progress in reports if progress.so_far), None)
+
+    def whole_lens() -> object:
+        return finish(lens(Context(model, MemoryCache()), text, intervention))
+
+    return timings.interleaved({"meter": meter, "lens": whole_lens})
+
+
+def agreement(timings: Timings, cells: int | None) -> Figures:
+    """Spearman's rank correlation between screened and measured cells, on the same text."""
+    context, pairs = Context(timings.model, DiskCache(None)), timings.pairs(cells)
+    windows = Windows([Window(timings.ids, 0)], "the benchmark's text")
+    screen = finish(screen_map(context, windows, screenable(timings.first_loop.strength))).screen
+    slopes = {(cell.source, cell.destination): cell.slope_percent for cell in (screen.cells if screen else [])}
+    measured = finish(measure_cells(context, windows, pairs, "exact", stop_early=False)).cells
+    both = [(slopes[cell.source, cell.destination] * cell.alpha, cell.change_percent) for cell in measured]
+    return {f"over {len(both)} cells": float(spearmanr(both).statistic)}
+
+
+def screen_memory(workload: Workload, tokens: int) -> Figures:
+    """The peak for one window, and for ten."""
+    return in_fresh_process(workload, _screening_peaks, tokens)
+
+
+def _screening_peaks(workload: Workload, tokens: int) -> Figures:
+    context = Context(finish(adopt(*workload.stock())), DiskCache(None))
+    window, device, peaks = Window(workload.ids(context.model, tokens), 0), context.model.stack.device, {}
+    take_peak(device)
+    for name, count in (("short text", 1), ("ten times as long", 10)):
+        finish(screen_map(context, Windows([window] * count, name), Strength()))
+        peaks[name] = take_peak(device)
+    return peaks

@@ -1,0 +1,77 @@
+"""Screening the map, measuring a cell with a click, and several loops."""
+
+from playwright.sync_api import expect
+
+from tests.browser.helpers import (
+    box,
+    chart_in,
+    compare,
+    history,
+    job_in,
+    link_of,
+    measured_cells,
+    open_panel,
+    outlined_loops,
+    point,
+    press,
+    reload,
+    result,
+    run,
+    screened_cells,
+    standing,
+    start,
+    switch_model,
+)
+
+
+def click(page, source, destination):
+    page.mouse.click(*point(chart_in(page, "map"), destination, source))
+
+
+def test_a_screened_map_is_measured_click_by_click_and_stays_one_result(visit, tiny_app):
+    page = visit(tiny_app)
+    start(page, "screen")
+    expect(result(page, "map")).to_contain_text("Click a dot")
+    assert (screened_cells(page), measured_cells(page)) == (15, 0)
+    for pair in ((4, 1), (5, 3)):
+        click(page, *pair)
+        expect(result(page, "map").locator(".last-measured")).to_contain_text("{}→{} at 0.07".format(*pair))
+        expect(job_in(page, "map")).to_have_count(0)
+    expect(standing(page, "map")).to_be_hidden()
+    reload(page)
+    assert (screened_cells(page), measured_cells(page)) == (13, 2)
+    box(page, "alpha").fill("0.2")
+    expect(standing(page, "map")).to_contain_text("not for the strength")
+    expect(history(page)).to_have_count(1)
+
+
+def test_loops_are_added_moved_linked_and_removed(visit, tiny_app, models):
+    page = visit(tiny_app)
+    click(page, 4, 1)
+    expect(page.locator("#diagram-slot svg")).to_contain_text("destination 1")
+    press(page, "Add a loop")
+    expect(page.locator("#add-loop-slot")).to_contain_text("Now click a cell")
+    click(page, 5, 2)
+    box(page, "alpha").fill("-0.1")
+    press(page, "More")
+    box(page, "passes").fill("2")
+    label = "4→1 at 0.07 + 5→2 at -0.1, with 2 extra passes"
+    expect(compare(page, "Hello").locator(".of-setting")).to_have_text(label)
+    assert outlined_loops(page) == [[5, 2], [4, 1]]
+    expect(page.locator("#diagram-slot .loop")).to_have_count(2)
+
+    other = visit(link_of(page))
+    expect(run(other, "compare").locator(".of-setting")).to_have_text(label)
+    open_panel(other, "lens")
+    expect(run(other, "lens").locator(".of-setting")).to_have_text(label)
+
+    switch_model(page, models[1])
+    expect(box(page, "other_loops")).to_have_value("")
+    switch_model(page, models[0])
+    press(page, "4→1 at 0.07")
+    expect(box(page, "alpha")).to_have_value("0.07")
+    press(page, "Remove 5→2")
+    expect(page.locator("#diagram-slot .loop")).to_have_count(1)
+    press(page, "Back to one extra pass")
+    expect(compare(page, "Hello").locator(".of-setting")).to_have_text("4→1 at 0.07")
+    assert "?v=1&" in link_of(page)

@@ -1,0 +1,136 @@
+import re
+from functools import partial
+from unittest import mock
+
+import pytest
+
+from recirc_core import Recirculation
+from recirc_core.data import HELD_OUT_PASSAGES, TUNING_PASSAGES, Cutter, Dataset, TextFile
+from recirc_core.engine import as_intervention
+from recirc_core.experiments import Context, evaluate, evaluator, race, screen
+from recirc_core.experiments.screen import window_slopes
+from recirc_core.experiments.task_check import TaskCheck, check_tasks, tasks_to_check
+from recirc_core.experiments.tune import detectable_gain, tune
+from recirc_core.jobs import finish
+from recirc_core.settings import Strength, loops_of
+from recirc_core.storage import MemoryCache
+from tests.release.record import differences
+
+small_tune = partial(tune, strength=Strength(), max_tokens=40, window=40, task_limit=0)
+
+
+@pytest.fixture(scope="module")
+def raced(model):
+    """A finished race, its context, and what it said."""
+    said = []
+    context = Context(model, MemoryCache(), said.append)
+    return finish(small_tune(context, TUNING_PASSAGES, held_out=HELD_OUT_PASSAGES)), context, said
+
+
+def test_losers_drop_out_and_the_last_leader_wins(raced):
+    result, _, said = raced
+    assert (len(result.heatmap.screen.cells), len(result.heatmap.cells), len(result.shortlist.cells)) == (15, 15, 4)
+    assert [each.text.tokens for each in (result.heatmap, result.shortlist, result.heatmap.screen)] == [40, 160, 640]
+    assert {"strength", "mixing", "loop 2", "passes"} <= {each.step for each in result.contenders}
+    leaders = [each for each in result.contenders if each.leads]
+    assert [each.worse_of_both for each in leaders] == sorted((each.worse_of_both for each in leaders), reverse=True)
+    assert result.setting == leaders[-1].setting
+    assert said == [detectable_gain(result.held_out.tokens)]
+
+
+def test_the_winner_is_judged_on_other_text_with_both_controls(raced, context):
+    result, windows = raced[0], Cutter(context.model, HELD_OUT_PASSAGES, 40).from_start(640, spread=True)
+    judged = finish(evaluate(context, windows, as_intervention(result.setting), "exact", control=True))
+    assert (result.held_out, result.control) == (judged.change(), judged.control())
+    assert result.temperature == judged.temperature()
+    assert result.helps == result.held_out.helps
+
+
+def test_the_held_out_text_has_no_part_in_the_choice_and_meets_one_setting(raced):
+    result, context, _ = raced
+    other = Dataset.of("other", [text[::-1] for text in HELD_OUT_PASSAGES.texts])
+    with mock.patch.object(evaluator, "_read_out", wraps=evaluator._read_out) as computed:
+        again = finish(small_tune(Context(context.model, context.cache), TUNING_PASSAGES, held_out=other))
+    assert again.contenders == result.contenders
+    assert again.held_out != result.held_out
+    winner = as_intervention(result.setting)
+    assert {call.args[2].intervention for call in computed.call_args_list} == {
+        None,
+        winner,
+        *evaluator.control_of(winner),
+    }
+
+
+def test_run_again_it_computes_nothing(raced, monkeypatch):
+    result, context, _ = raced
+    for module, name in ((evaluator, "_read_out"), (screen, "loss_slopes")):
+        monkeypatch.delattr(module, name)
+    assert (
+        finish(small_tune(Context(context.model, context.cache), TUNING_PASSAGES, held_out=HELD_OUT_PASSAGES)) == result
+    )
+
+
+def test_an_estimate_from_a_quarter_of_the_text_is_nearer_the_whole_than_a_measurement(context):
+    windows = Cutter(context.model, TUNING_PASSAGES, 40).from_start(640, spread=True)
+    running = race.Race(context, finish(window_slopes(context, windows, Strength())), 40, "exact")
+    finish(running.halve(Strength(), 1))
+    measured = finish(running.tune_strength()).cells
+    for contender, cell in list(zip(running.contenders, measured, strict=True))[:4]:
+        whole = finish(evaluate(context, windows, as_intervention(contender.setting), "exact")).change().change_percent
+        assert abs(contender.estimate_percent - whole) < abs(cell.change_percent - whole) / 2
+
+
+def test_it_can_be_kept_to_the_papers_method(raced):
+    context = Context(raced[1].model, raced[1].cache)
+    result = finish(small_tune(context, TUNING_PASSAGES, held_out=HELD_OUT_PASSAGES, max_loops=1, max_passes=1))
+    assert all(isinstance(each.setting, Recirculation) for each in result.contenders)
+    assert max(len(loops_of(each.setting)) for each in raced[0].contenders) > 1
+
+
+@pytest.mark.parametrize(
+    ("interval", "after_controls", "words"),
+    [
+        ((-2, 0.1), False, "Nothing reliably helps.*a gain of at most 2.00%"),
+        ((-2, -0.1), False, "helps: it changed.*is not shown to hold after both controls"),
+        ((-2, -0.1), True, "helps: it changed.*gain holds after both controls"),
+    ],
+)
+def test_the_verdict_claims_no_more_than_was_shown(raced, interval, after_controls, words):
+    judged = raced[0].held_out.model_copy(update={"change_percent": -1, "interval_percent": interval})
+    changes = {"held_out": judged, "helps": judged.helps, "helps_after_controls": after_controls}
+    assert re.search(words, raced[0].model_copy(update=changes).verdict)
+
+
+def test_harm_to_a_task_is_reported_and_withholds_the_recommendation(raced, context):
+    setting, tasks = as_intervention(raced[0].setting), tasks_to_check(None, None, 4)[:1]
+    broken = tasks_to_check(None, TextFile("items.jsonl", ".jsonl", '{"question": "?"}'), 4)
+    check = finish(check_tasks(context, tasks + broken, setting, "auto"))
+    assert re.search("Of 4 items of bundled questions.*could not run: Item 1", str(check))
+    fell = {"items": 369, "plain_accuracy": 107 / 369, "recirculated_accuracy": 44 / 369, "difference": -63 / 369}
+    harmed = TaskCheck(results=[check.results[0].model_copy(update=fell | {"p_value": 1e-9, "at_chance": False})])
+    assert re.match("Warning: it harms a task.*107 were right plain and 44 with it", str(harmed))
+    helping = raced[0].model_copy(update={"helps": True})
+    assert (helping.recommended, helping.model_copy(update={"task_check": harmed}).recommended) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"held_out": TUNING_PASSAGES}, "repeats the tuning text"),
+        ({"held_out": Dataset.of("", ["Too short."])}, "judging a winner takes"),
+        ({"held_out_tokens": 50}, "--held-out-tokens"),
+        ({"screen_tokens": 50}, "--screen-tokens"),
+        ({"strength": Strength(-0.1)}, "needs a positive one"),
+        ({"task_data": TextFile("items.jsonl", ".jsonl", '{"question": "?"}'), "task_limit": 5}, "Item 1 of items"),
+    ],
+)
+def test_what_would_spoil_the_verdict_is_refused_at_once(context, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        next(small_tune(context, TUNING_PASSAGES, **options))
+
+
+def test_two_processes_race_as_one(recirc, two_processes):
+    options = ["--max-tokens", 20, "--window", 20, "--task-limit", 0, "--json"]
+    alone, divided = (run("tune", *options) for run in (recirc, two_processes))
+    for name in ("setting", "contenders", "held_out", "control"):
+        assert differences(alone[name], divided[name]) == []
