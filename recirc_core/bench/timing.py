@@ -112,9 +112,12 @@ class Timings:
 
     def screen(self) -> Figures:
         """Seconds for every pair's slope, beside a stock scoring pass."""
-        slopes = partial(loss_slopes, self.model.stack, self.model.tensor(self.ids))
-        stock = partial(stock_losses, self.stock, self.ids)
-        return self.interleaved({"stock": stock, "all slopes": lambda: finish(slopes())})
+
+        @torch.inference_mode(False)
+        def slopes() -> object:
+            return finish(loss_slopes(self.model.stack, self.model.tensor(self.ids)))
+
+        return self.interleaved({"stock": partial(stock_losses, self.stock, self.ids), "all slopes": slopes})
 
     def pairs(self, cells: int | None) -> list[Recirculation]:
         """All, or an even sample of so many."""

@@ -24,7 +24,7 @@ from recirc_core.storage.files import parse_record, read_bytes, write_atomically
 from recirc_core.storage.schemas import LossCurve, MixerCard
 
 CARD, WEIGHTS, CONTROL = "mixer.json", "mixer.safetensors", "control.safetensors"
-MAX_MIXER_BYTES = 1200 * 2**20  # above the largest for Gemma 3 27B, with its control
+MAX_MIXER_BYTES = 600 * 2**20  # as a zip: above the largest for Gemma 3 27B, and with its control for 12B
 
 
 class TrainedMixer(MixerCard):

@@ -37,7 +37,7 @@ def test_a_run_takes_version_2_only_where_it_needs_it(recirc):
     "command",
     [
         "corpora --max-tokens 130",
-        "tokens --max-tokens 140 --samples 2",
+        "tokens --max-tokens 100 --window 50 --samples 2",
         "tokens --position 4",
         "task context --limit 1",
     ],

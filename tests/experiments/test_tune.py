@@ -2,6 +2,7 @@ import re
 from functools import partial
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from recirc_core import Recirculation
@@ -9,9 +10,11 @@ from recirc_core.data import HELD_OUT_PASSAGES, TUNING_PASSAGES, Cutter, Dataset
 from recirc_core.engine import as_intervention
 from recirc_core.experiments import Context, evaluate, evaluator, race, screen
 from recirc_core.experiments.screen import window_slopes
+from recirc_core.experiments.sweep import measure_cells
 from recirc_core.experiments.task_check import TaskCheck, check_tasks, tasks_to_check
 from recirc_core.experiments.tune import detectable_gain, tune
 from recirc_core.jobs import finish
+from recirc_core.models import every_pair
 from recirc_core.settings import Strength, loops_of
 from recirc_core.storage import MemoryCache
 from tests.release.record import differences
@@ -73,11 +76,14 @@ def test_run_again_it_computes_nothing(raced, monkeypatch):
 def test_an_estimate_from_a_quarter_of_the_text_is_nearer_the_whole_than_a_measurement(context):
     windows = Cutter(context.model, TUNING_PASSAGES, 40).from_start(640, spread=True)
     running = race.Race(context, finish(window_slopes(context, windows, Strength())), 40, "exact")
-    finish(running.halve(Strength(), 1))
-    measured = finish(running.tune_strength()).cells
-    for contender, cell in list(zip(running.contenders, measured, strict=True))[:4]:
-        whole = finish(evaluate(context, windows, as_intervention(contender.setting), "exact")).change().change_percent
-        assert abs(contender.estimate_percent - whole) < abs(cell.change_percent - whole) / 2
+    pairs, quarter = every_pair(6, Strength(0.01)), windows.first(160)
+    measured, whole = (
+        np.log1p([cell.change_percent / 100 for cell in finish(measure_cells(context, each, pairs, "exact")).cells])
+        for each in (quarter, windows)
+    )
+    changes = race._changes(finish(measure_cells(context, quarter, pairs, "exact")))
+    estimated = [running._contender("", pair, change, quarter).estimate_percent / 100 for pair, change in changes]
+    assert np.linalg.norm(estimated - whole) < np.linalg.norm(measured - whole) / 4
 
 
 def test_it_can_be_kept_to_the_papers_method(raced):

@@ -16,7 +16,7 @@ from gradio.context import LocalContext
 from starlette.datastructures import Headers
 
 from recirc_core import Recirculation
-from recirc_core.data import TUNING_PASSAGES, Dataset
+from recirc_core.data import Dataset
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import Paused

@@ -66,3 +66,10 @@ def test_the_verdict_matches_the_size(shift, words):
     noise = streaky(np.random.default_rng(0), 512)
     plain = np.full(512, 3.0)
     assert re.search(words, formatting.verdict(paired_change(plain, plain + noise - noise.mean() + shift)))
+
+
+def test_rounding_in_untouched_blocks_does_not_widen_the_interval():
+    deltas = np.where(np.arange(160) == 130, -0.01, 0)
+    noisy = deltas + np.random.default_rng(0).normal(0, 1e-6, 160)
+    exact, rounded = (paired_change(np.ones(160), 1 + each).interval_percent for each in (deltas, noisy))
+    assert rounded == pytest.approx(exact, rel=0.05)

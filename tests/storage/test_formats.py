@@ -176,5 +176,5 @@ def test_gemmas_published_map_is_whole_and_marked_as_not_ours():
     published = preset_for("google/gemma-3-1b-it", 26).heatmap
     assert len({(cell.source, cell.destination) for cell in published.cells}) == 26 * 25 / 2
     shown = render("entry.map", map_entry("google/gemma-3-1b-it", 26, published), published, [], settings=[])
-    assert all(words in shown for words in ("Not ours", "ModelCloud/Recirculation", "48 windows of 256"))
+    assert all(words in shown for words in ("Not ours", "ModelCloud/Recirculation", "arXiv, C4 and PG-19"))
     assert "too short" not in shown

@@ -174,5 +174,5 @@ def test_a_mixer_can_be_no_larger_than_its_model_calls_for(mixer, tmp_path):
     with pytest.raises(ValueError, match="damaged"):
         unzip_mixer(path)
     with torch.device("meta"):
-        widest = new_network("conditional-vectors", 4096)
-    assert 2**21 < largest_mixer_bytes(4096) - sum(weight.nbytes for weight in widest.parameters()) < 2**22
+        widest = new_network("conditional-vectors", 3840)
+    assert 2**21 < largest_mixer_bytes(3840) - 2 * sum(weight.nbytes for weight in widest.parameters()) < 2**22

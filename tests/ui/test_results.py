@@ -29,9 +29,11 @@ def test_the_sample_history_opens_whole_and_has_every_kind(catalog):
     assert {entry.kind for entry in entries} == KINDS.keys()
     for entry, original in zip(entries, stored, strict=True):
         result = result_of(entry)
-        assert entry.model_dump(mode="json") | {"result": result.model_dump(mode="json")} == original
+        assert (
+            entry.model_dump(mode="json") | {"result": result.model_dump(mode="json", exclude_unset=True)} == original
+        )
         if entry.kind == "experiment":
-            assert declared(result)[1].model_dump(mode="json") == original["result"]["result"]
+            assert declared(result)[1].model_dump(mode="json", exclude_unset=True) == original["result"]["result"]
         assert entry.label.model in draw(catalog, entry)
         assert all(download(catalog, [entry], what)[1] for what in KINDS[entry.kind].downloads)
 
