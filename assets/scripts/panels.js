@@ -40,7 +40,8 @@ class Panel extends HTMLElement {
     const [words, goBack, putAway] = standing.children;
     const moved = entry ? differences(entry.controls) : [];
     const isStored = entry?.id === stored.get(this.place);
-    const earlier = Boolean(entry) && (moved.length > 0 || Boolean(job && !job.onto && job.id !== entry.id && entry.label.text));
+    const earlier =
+      Boolean(entry) && (moved.length > 0 || Boolean(job && !job.onto && job.id !== entry.id && entry.label.text));
     const names = new Intl.ListFormat("en").format(moved.map((name) => app.labels[name]));
     const about = moved.length
       ? `This result is not for the ${names} that you have now.`
@@ -51,8 +52,8 @@ class Panel extends HTMLElement {
     setText(words, [name && `${name}.`, about].filter(Boolean).join(" "));
     setText(putAway, `Show the ${STORED[this.dataset.kind]?.toLowerCase()}`);
     goBack.hidden = moved.every((each) => app.bulky.includes(each));
-    putAway.hidden =
-      isStored || job?.state === "running" || entry?.kind !== "map" || !find(stored.get(this.place))?.label.text;
+    const replacing = job?.state === "running" && !job.onto;
+    putAway.hidden = isStored || replacing || entry?.kind !== "map" || !find(stored.get(this.place))?.label.text;
     standing.hidden = !words.textContent && putAway.hidden;
     this.classList.toggle("earlier", earlier);
   }

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from recirc_core.data import HELD_OUT_PASSAGES
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments.evaluator import control_of
@@ -49,7 +50,7 @@ def _measure_cell(choices: Choices, asked: JobRequest) -> Plan:
     if not (onto and onto.screen):
         raise InputError("The screened map that this cell was in is gone. Screen it again.")
     pair = Recirculation(*choices.pair(), onto.alpha, onto.beta, onto.ramp)
-    dataset = chosen_dataset(choices, "map_text")
+    dataset = chosen_dataset(choices, "map_text", HELD_OUT_PASSAGES)  # which don't share the screen's luck
     spec = partial(measure_cell, dataset=dataset, pair=pair, prefill=choices["prefill"], onto=onto)
     label = map_label(choices.info().name, onto)
     return Plan(label, choices.service.run(choices["model"], spec, "medium"), long=False)

@@ -70,6 +70,7 @@ def layer_map(
         figure.add_trace(_marks("published setting", published, symbol="star", size=12, color="#ffd93b", line=_BLACK))
     limit = limit or colour_limit([cell.change_percent for cell in in_order])
     ticks = [f"≤ −{limit:g}%<br>better", "0", f"≥ +{limit:g}%<br>worse"]
+    of_what = {"text": "Squares:" * bool(screen), "font_size": 11}
     heading = "Which way perplexity starts to move" if screen else "Change in perplexity"
     return figure.update_layout(
         title=figures.sweep_title(heading, measured),
@@ -79,7 +80,7 @@ def layer_map(
         yaxis={"title": "Source layer (deep)", "range": [0.45, layers - 0.45], "showgrid": False},
         legend={"x": 0.78, "xanchor": "right", "y": 0.01, "itemclick": False, "itemdoubleclick": False},
         coloraxis={"cmin": -limit, "cmax": limit, "colorscale": _SCALE, "showscale": bool(cells)},
-        coloraxis_colorbar=_COLOUR_BAR | {"tickvals": [-limit, 0, limit], "ticktext": ticks},
+        coloraxis_colorbar=_COLOUR_BAR | {"tickvals": [-limit, 0, limit], "ticktext": ticks, "title": of_what},
     )
 
 

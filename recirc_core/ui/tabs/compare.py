@@ -38,7 +38,7 @@ def _map_options(form: Form) -> None:
     sizes, hint = [1024, QUICK_SCREEN_TOKENS, 16384, 65536], "More text means less noise, and a longer wait."
     form.add("screen_budget", budget_picker("Text to screen", sizes, QUICK_SCREEN_TOKENS, hint))
     sizes = [QUICK_MAP_TOKENS, 512, 1024, 4096]
-    form.add("map_budget", budget_picker("Text for each measured cell", sizes, QUICK_MAP_TOKENS, hint))
+    form.add("map_budget", budget_picker("Text to measure every cell on", sizes, QUICK_MAP_TOKENS, hint))
 
 
 def _answer_options(form: Form) -> None:
