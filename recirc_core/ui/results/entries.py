@@ -74,8 +74,8 @@ def part_of(entry: Entry, index: int) -> Entry:
     """One run of a list, or the map of a search."""
     result = result_of(entry)
     if entry.kind == "search":
-        controls = {name.replace("search_", "map_"): value for name, value in entry.controls.items()}
-        return map_entry(entry.label.model, entry.layers, result.heatmap).model_copy(update={"controls": controls})
+        # With no controls, since opening it must not undo a click on "Use".
+        return map_entry(entry.label.model, entry.layers, result.heatmap)
     if entry.kind != "list" or not 0 <= index < len(result.runs):
         raise InputError("That result has no such part.")
     return run_entry(result.runs[index])
