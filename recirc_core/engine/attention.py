@@ -5,7 +5,7 @@ passes at positions that a second pass occupies. Their keys go to spare slots pa
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -58,6 +58,18 @@ class View:
     mask: Tensor  # [queries per key head * rows, span], additive
     kernel: AttentionKernel
 
+    def attend(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        """From tensors of [batch, heads, rows or slots, head width], to [batch, rows, heads, head width]."""
+        # Heads that share a key head become extra rows, so that the keys are read once and never repeated.
+        folded = query.reshape(query.shape[0], keys.shape[1], -1, query.shape[3])
+        mask = self.mask.to(query.device)  # A large model lies on several devices.
+        output = self.kernel(folded, keys[:, :, self.span], values[:, :, self.span], mask, scale)
+        return output.reshape(query.shape).transpose(1, 2)
+
+    def without_first(self, rows: int) -> "View":
+        mask = self.mask.unflatten(0, (-1, len(self.slots)))[:, rows:].flatten(0, 1)
+        return replace(self, slots=self.slots[rows:], mask=mask)
+
 
 def visibility(positions: Tensor, slots: Tensor, span: slice, window: int | None) -> Tensor:
     """[rows, span]: whether each row attends to each slot."""
@@ -83,13 +95,9 @@ def attend(
     if unknown := [name for name, value in others.items() if value is not None and name not in _HANDLED_ELSEWHERE]:
         raise InputError(f"This model's attention has an option that the engine lacks: {unknown[0]}.")
     block, view, cache = recirculation
-    slots, mask = view.slots.to(query.device), view.mask.to(query.device)  # A large model lies on several devices.
     if cache is not None:
-        key, value = cache.write(block, slots, key, value)
-    # Heads that share a key head become extra rows, so that the keys are read once and never repeated.
-    folded = query.reshape(query.shape[0], key.shape[1], -1, query.shape[3])
-    output = view.kernel(folded, key[:, :, view.span], value[:, :, view.span], mask, scaling)
-    return output.reshape(query.shape).transpose(1, 2), None
+        key, value = cache.write(block, view.slots.to(key.device), key, value)
+    return view.attend(query, key, value, scaling), None
 
 
 AttentionInterface.register(ATTENTION_NAME, attend)

@@ -33,19 +33,29 @@ class Schedule:
 
 
 def band_pass(
-    stack: Stack, intervention: Intervention, z_d: Tensor, sources: Tensor, rows: Rows, cache: KVCache | None
+    stack: Stack,
+    intervention: Intervention,
+    z_d: Tensor,
+    sources: Tensor,
+    rows: Rows,
+    cache: KVCache | None,
+    deferred: int = 0,
 ) -> Steps[tuple[Tensor, Tensor]]:
     """Rows through the band. Those that have `sources` come first and are mixed, and the rest are first passes.
 
-    Returns the band's output, and every row's sources for its next pass.
+    Returns the band's output, and every row's sources for its next pass. The first `deferred` rows leave their keys
+    in the top block but stop short of it: what is returned for them is its input.
     """
-    positions, outputs = rows.positions[0], {}
+    positions, outputs, top = rows.positions[0], {}, intervention.source
     hidden = intervention.mix(intervention.destination, z_d, sources, positions)
-    for layer in intervention.band:
+    for layer in intervention.band[:-1]:
         outputs[layer] = stack.block(layer, hidden, rows, cache)
         hidden = intervention.mix(layer, outputs[layer], sources, positions)
         yield 0
-    return hidden, torch.stack([outputs[loop.source] for loop in intervention.loops])
+    output = stack.block(top, hidden, rows, cache, deferred)
+    outputs[top] = torch.cat([hidden[:, :deferred], output], dim=1) if deferred else output
+    yield 0
+    return outputs[top], torch.stack([outputs[loop.source] for loop in intervention.loops])
 
 
 def no_sources(z_d: Tensor) -> Tensor:
@@ -102,9 +112,9 @@ def _settle(
     """Iterate the sources to their fixed point, from the guess of a plain pass."""
     count, alone = z_d.shape[1], stack.rows(start, z_d.shape[1])
 
-    def one_round(sources: Tensor, probed: int, number: int) -> Steps[BandOutput]:
+    def one_round(sources: Tensor, probed: int, number: int, deferred: int = 0) -> Steps[BandOutput]:
         hidden, rows = torch.cat([z_d, z_d[:, count - probed :]], dim=1), stack.rows(start, count, probed)
-        hidden, sources = yield from band_pass(stack, intervention, hidden, sources, rows, cache)
+        hidden, sources = yield from band_pass(stack, intervention, hidden, sources, rows, cache, deferred)
         return BandOutput(hidden[:, :count], hidden[:, count:], sources[:, :, count:], (number,))
 
     if not intervention.feeds_back:
@@ -118,16 +128,20 @@ def _settle(
     convergence = _Convergence(schedule.tolerance, share, z_d.dtype)
     for number in range(1, (schedule.fixed_rounds or schedule.most_rounds) + 1):
         # Unwanted first passes serve only the next round, so a round that is foreseen to be the last drops them.
-        probed = min(wanted, count) if convergence.settles_within(1) else count
-        output = yield from one_round(sources, probed, number)
-        if probed < count or number == schedule.fixed_rounds:
-            return output
-        if schedule.fixed_rounds is None:
+        foreseen = convergence.settles_within(1)
+        probed = min(wanted, count) if foreseen else count
+        # What second passes make of the top block is read only after the last round.
+        deferred = count if stack.fused and not foreseen else 0
+        output = yield from one_round(sources, probed, number, deferred)
+        if not (settled := probed < count or number == schedule.fixed_rounds) and schedule.fixed_rounds is None:
             convergence.observe(sources, output.sources)
-            if convergence.settles_within(0):
-                return output
-            if number > 1 and not convergence.contraction <= schedule.slowest_contraction:
-                break
+            settled = convergence.settles_within(0)
+        if settled and deferred:
+            return output._replace(second=stack.block(intervention.source, output.second, alone, cache))
+        if settled:
+            return output
+        if schedule.fixed_rounds is None and number > 1 and not convergence.contraction <= schedule.slowest_contraction:
+            break
         sources = output.sources
     return None
 

@@ -52,8 +52,8 @@ def prefill(
 ) -> Steps[PrefillOutput]:
     """Of ids [batch, tokens], by the exact band if there is no schedule. Pass a cache to go on decoding from it."""
     if intervention is None:
-        hidden = yield from plain_pass(stack, range(stack.depth), stack.embed(ids), cache)
-        return PrefillOutput(hidden[:, -wanted:])
+        unread = max(ids.shape[1] - wanted, 0)
+        return PrefillOutput((yield from plain_pass(stack, range(stack.depth), stack.embed(ids), cache, unread)))
     z_d = yield from plain_pass(stack, range(intervention.destination + 1), stack.embed(ids), cache)
     return (yield from recirculate(stack, z_d, intervention, schedule, wanted, cache))
 
@@ -66,19 +66,23 @@ def recirculate(
     first, pending = band.first[:, -wanted:], Pending(z_d[:, -intervention.passes :].clone(), band.sources.clone())
     if intervention.passes > 1:
         return PrefillOutput(first, pending)
-    _, hidden = yield from paired_pass(stack, range(intervention.source + 1, stack.depth), band.second, first, cache)
+    above = range(intervention.source + 1, stack.depth)
+    _, hidden = yield from paired_pass(stack, above, band.second, first, cache, skip=z_d.shape[1])
     return PrefillOutput(hidden, pending, band.rounds, first)
 
 
-def plain_pass(stack: Stack, blocks: range, hidden: Tensor, cache: KVCache | None = None) -> Steps[Tensor]:
-    output, _ = yield from paired_pass(stack, blocks, hidden, hidden[:, :0], cache)
+def plain_pass(stack: Stack, blocks: range, hidden: Tensor, cache: KVCache | None = None, skip: int = 0) -> Steps[Tensor]:
+    output, _ = yield from paired_pass(stack, blocks, hidden, hidden[:, :0], cache, skip)
     return output
 
 
 def paired_pass(
-    stack: Stack, blocks: range, second: Tensor, first: Tensor, cache: KVCache | None = None
+    stack: Stack, blocks: range, second: Tensor, first: Tensor, cache: KVCache | None = None, skip: int = 0
 ) -> Steps[tuple[Tensor, Tensor]]:
-    """Second passes of a whole text and first passes of its last tokens, through blocks that feed nothing back."""
+    """Second passes of a whole text and first passes of its last tokens, through blocks that feed nothing back.
+
+    The first `skip` second passes are wanted only for their keys and values, and are left out of the result.
+    """
     count = second.shape[1]
     cache = cache or KVCache(slots_needed(count))
     size = CPU_CHUNK if stack.device.type == "cpu" else ACCELERATOR_CHUNK
@@ -89,7 +93,8 @@ def paired_pass(
     for start in range(0, count, size):
         probes = first[:, max(0, start - unprobed) : max(0, start + size - unprobed)]
         rows = second[:, start : start + size]
-        kept, probed = yield from stack.chunk(blocks, rows, probes, cache.prefix + start, cache)
+        skipped = min(max(skip - start, 0), rows.shape[1])
+        kept, probed = yield from stack.chunk(blocks, rows, probes, cache.prefix + start, cache, skipped)
         seconds.append(kept)
         firsts.append(probed)
     return torch.cat(seconds, dim=1), torch.cat(firsts, dim=1)

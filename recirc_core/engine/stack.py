@@ -1,4 +1,4 @@
-"""A model's own blocks, called one by one. Nothing about a request is kept here."""
+"""A model's blocks, called one by one. Nothing about a request is kept here."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,6 +39,7 @@ class Stack:
     dtype: torch.dtype
     attention: AttentionKernel = stock_attention
     spread: bool = False  # over several devices, each part handing its output back to `device`
+    fused: bool = False  # whether the blocks are ours, which can spare the work for rows whose output nobody reads
 
     @property
     def depth(self) -> int:
@@ -62,12 +63,19 @@ class Stack:
             rotations[kind] = kind.rotary(like, positions[None])
         return Rows(positions[None], rotations, views)
 
-    def block(self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:
-        """[batch, rows, width] in and out. With no cache the rows start at zero, and gradients can flow."""
-        kind = self.kinds[index]
-        place = {"position_ids": rows.positions, "position_embeddings": rows.rotations[kind], "attention_mask": None}
-        output: Tensor = self.blocks[index](hidden, **place, recirculation=(index, rows.views[kind], cache))
-        return output
+    def block(self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None, skip: int = 0) -> Tensor:
+        """[batch, rows, width] in, and out but for the first `skip` rows, which only leave their keys and values.
+
+        With no cache the rows start at zero, and gradients can flow.
+        """
+        kind, block = self.kinds[index], self.blocks[index]
+        rotation, view = rows.rotations[kind], (index, rows.views[kind], cache)
+        if self.fused:
+            output: Tensor = block.forward(hidden, rotation, view, skip)
+            return output
+        place = {"position_ids": rows.positions, "position_embeddings": rotation, "attention_mask": None}
+        output = block(hidden, **place, recirculation=view)
+        return output[:, skip:]
 
     def run(self, blocks: range, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:
         for index in blocks:
@@ -75,13 +83,13 @@ class Stack:
         return hidden
 
     def chunk(
-        self, blocks: range, kept: Tensor, probes: Tensor, start: int, cache: KVCache | None
+        self, blocks: range, kept: Tensor, probes: Tensor, start: int, cache: KVCache | None, skip: int
     ) -> Steps[tuple[Tensor, Tensor]]:
-        """Take kept rows, and probes of their last positions, through blocks side by side."""
+        """Take kept rows, and probes of their last positions, through blocks side by side. Drop the first `skip`."""
         count = kept.shape[1]
         rows = self.rows(start, count, probes.shape[1])
-        hidden = torch.cat([kept, probes], dim=1)
+        hidden = torch.cat([kept if blocks else kept[:, skip:], probes], dim=1)
         for index in blocks:
-            hidden = self.block(index, hidden, rows, cache)
+            hidden = self.block(index, hidden, rows, cache, skip if index == blocks[-1] else 0)
             yield count
-        return hidden[:, :count], hidden[:, count:]
+        return hidden[:, : count - skip], hidden[:, count - skip :]

@@ -44,15 +44,13 @@ class Tap:
 class _TappedStack(Stack):
     tap: Tap = field(kw_only=True)
 
-    def block(self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:
-        output, place = (
-            super().block(index, hidden, rows, cache),
-            (rows.positions[0], rows.views[self.kinds[index]].slots),
-        )
+    def block(self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None, skip: int = 0) -> Tensor:
+        output = super().block(index, hidden, rows, cache)
+        place = rows.positions[0], rows.views[self.kinds[index]].slots
         if index:  # What enters is the output of the block below, after any mixing.
             self.tap.record(index - 1, hidden, *place)
         self.tap.record(index, output, *place)
-        return output
+        return output[:, skip:]
 
 
 @torch.no_grad()

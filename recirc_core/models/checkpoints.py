@@ -43,6 +43,15 @@ class Checkpoint:
         weights = {name: sample for name, sample in samples.items() if not name.endswith(_BUFFERS)}
         return _short_hash(json.dumps(weights, sort_keys=True)), _short_hash(json.dumps(samples, sort_keys=True))
 
+    def stored_dtype(self) -> torch.dtype:
+        """A 16-bit type if all weights are in it, and otherwise float32. What the config says may be wrong."""
+        found = set()
+        for path in self.folder.glob(WEIGHT_FILES):
+            with safe_open(path, "pt") as file:
+                names = [name for name in file.keys() if not name.endswith(_BUFFERS)]  # noqa: SIM118
+                found |= {file.get_slice(name).get_dtype() for name in names}
+        return torch.bfloat16 if found == {"BF16"} else torch.float16 if found == {"F16"} else torch.float32
+
     def is_still(self, revision: str, when: float) -> bool:
         """Whether this folder holds the model that had that revision at that time."""
         if revision.startswith("local-"):  # It hashed every file's time, and so can't be compared.

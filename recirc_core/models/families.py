@@ -24,13 +24,14 @@ class Family:
     final_norm: str = "norm"
     slides: bool = False  # whether its blocks heed a sliding window in the config
     rotary_per_kind: bool = False
+    fusable: bool = False  # whether `FusedBlock` computes what its blocks do
 
 
 # By the model type of the text decoder.
 FAMILIES = {
-    "gemma3_text": Family("Gemma 3", wrapper="gemma3", slides=True, rotary_per_kind=True),
-    "llama": Family("Llama"),
-    "qwen3": Family("Qwen 3", slides=True),
+    "gemma3_text": Family("Gemma 3", wrapper="gemma3", slides=True, rotary_per_kind=True, fusable=True),
+    "llama": Family("Llama", fusable=True),
+    "qwen3": Family("Qwen 3", slides=True, fusable=True),
     "ministral3": Family("Ministral 3", wrapper="mistral3", slides=True),
     "phi": Family("Phi-2", final_norm="final_layernorm"),
     "gpt_neox": Family("Pythia", final_norm="final_layer_norm"),

@@ -1,5 +1,6 @@
 """Sizing, placing and loading a checkpoint."""
 
+import copy
 from typing import Any
 
 import torch
@@ -12,8 +13,8 @@ from recirc_core.errors import InputError
 from recirc_core.jobs import Steps, finish
 from recirc_core.models import hardware
 from recirc_core.models.checkpoints import Checkpoint, fetch, read_config
-from recirc_core.models.cpu_kernels import tune_for_cpu
-from recirc_core.models.families import auto_class, build_stack
+from recirc_core.models.cpu import half_kernel_works, tune_for_cpu
+from recirc_core.models.families import FAMILIES, auto_class, build_stack
 from recirc_core.models.model import Model
 from recirc_core.models.sharding import spread
 
@@ -28,18 +29,21 @@ def loading(name: str, device: str, dtype: str) -> Steps[Model]:
     precision, size = choose_precision(config, place, dtype, sum(rooms.values()) or hardware.free_memory(place))
     checkpoint = fetch(name)
     fits_one = len(rooms) < 2 or hardware.fits(size, rooms[place.index or 0])
-    stock = load_stock(checkpoint, place, precision, None if fits_one else rooms)
+    # A CPU widens what it must as it packs, so that a 16-bit checkpoint is never in memory in 32 bits.
+    as_stored = place.type == "cpu" and precision == torch.float32
+    stock = load_stock(checkpoint, place, None if as_stored else precision, None if fits_one else rooms)
     yield 0
-    return (yield from adopt(stock, checkpoint))
+    return (yield from adopt(stock, checkpoint, precision))
 
 
 def choose_precision(config: PreTrainedConfig, device: torch.device, dtype: str, free: int) -> tuple[torch.dtype, int]:
     """The dtype, and the bytes that the loaded model takes in it. One that can't fit is refused."""
     weights, text = _float32_bytes(config), config.get_text_config()
-    precision = hardware.choose_dtype(dtype, weights, free)
+    halved = device.type == "cpu" and config.dtype in (torch.bfloat16, torch.float16) and half_kernel_works()
+    precision = hardware.choose_dtype("float32" if halved and dtype == "auto" else dtype, weights, free)
     # A CPU keeps a packed vocabulary projection beside the embedding that it is tied to.
     copied = device.type == "cpu" and getattr(text, "tie_word_embeddings", False)
-    size = (weights // 4 + copied * text.vocab_size * text.hidden_size) * precision.itemsize
+    size = (weights // 4 + copied * text.vocab_size * text.hidden_size) * (2 if halved else precision.itemsize)
     if size > free:
         larger = ", offer fewer, or set RECIRC_GPU_SIZE=xlarge" * hardware.on_zero_gpu()
         raise InputError(
@@ -51,22 +55,26 @@ def choose_precision(config: PreTrainedConfig, device: torch.device, dtype: str,
 
 def _float32_bytes(config: PreTrainedConfig) -> int:
     with init_empty_weights(include_buffers=True):
-        skeleton = auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
+        skeleton = auto_class(config).from_config(copy.deepcopy(config), dtype=torch.float32, trust_remote_code=False)
     skeleton.tie_weights()
     return int(compute_module_sizes(skeleton)[""])
 
 
 def load_stock(
-    checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, rooms: dict[int, int] | None = None
+    checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype | None, rooms: dict[int, int] | None = None
 ) -> Any:
-    """The model as transformers runs it, on one device or over GPUs that have so many bytes free."""
+    """The model as transformers runs it, on one device or over GPUs that have so many bytes free.
+
+    With no `dtype`, it is in the narrowest that holds the stored weights.
+    """
     placement: dict[str, object] = {"device_map": None if hardware.on_zero_gpu() else {"": device}}
     if rooms:
         placement = {"device_map": "balanced", "max_memory": rooms}
-    folder, options = checkpoint.folder, {"trust_remote_code": False, "use_safetensors": True, "dtype": dtype}
+    folder, options = checkpoint.folder, {"trust_remote_code": False, "use_safetensors": True}
     try:
         kind = auto_class(read_config(str(folder)))
-        model, report = kind.from_pretrained(folder, output_loading_info=True, **options, **placement)
+        dtype = dtype or checkpoint.stored_dtype()
+        model, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **options, **placement)
     except (OSError, RuntimeError, SafetensorError) as error:
         raise InputError(f"The weights of {checkpoint.name} could not be loaded from {folder}: {error}") from error
     # transformers would fill the gaps with random numbers.
@@ -75,12 +83,16 @@ def load_stock(
     return model.to(device) if hardware.on_zero_gpu() else model
 
 
-def adopt(stock: Any, checkpoint: Checkpoint) -> Steps[Model]:
-    """Hand a transformers model over to the engine. It no longer runs by itself afterwards."""
+def adopt(stock: Any, checkpoint: Checkpoint, dtype: torch.dtype | None = None) -> Steps[Model]:
+    """Hand a transformers model over to the engine. It no longer runs by itself afterwards.
+
+    On a CPU, `dtype` is that of the arithmetic, if not the weights' own.
+    """
     stack = build_stack(stock)
     if len({weight.device for weight in stock.parameters()}) > 1:
         stack = spread(stock, stack)
     if stack.device.type == "cpu":
         hardware.limit_threads()
-        stack = yield from tune_for_cpu(stack)
+        family = FAMILIES[stock.config.get_text_config().model_type]
+        stack = yield from tune_for_cpu(stack, dtype or stack.dtype, family.fusable)
     return Model(checkpoint, stack, stock.config, stock.generation_config)
