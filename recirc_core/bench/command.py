@@ -9,6 +9,7 @@ import torch
 import transformers
 from typer import Option
 
+from recirc_core.bench.limits import limits
 from recirc_core.bench.memory import peak_memory
 from recirc_core.bench.timing import Figures, Timings
 from recirc_core.bench.workload import SHAPES, Workload
@@ -19,8 +20,8 @@ from recirc_core.settings import PAPER_ALPHA, Recirculation, Strength, check_lay
 
 USUAL_PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length")
 EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside")
-PARTS = (*USUAL_PARTS, "tradeoff", "screen", *EXPERIMENT_PARTS)
-BASELINES = ("stock", "plain", "one loop", "short text")
+PARTS = (*USUAL_PARTS, "limits", "tradeoff", "screen", *EXPERIMENT_PARTS)
+BASELINES = ("stock", "llama.cpp F32", "llama.cpp Q8_0", "plain", "one loop", "short text")
 _UNITS = {"memory": "GiB", "screen-memory": "GiB", "agreement": "rank correlation"}
 _TRADEOFF_ROW = "  chunk {chunk:4}, {rounds} rounds: {seconds:7.3f} s, largest error {error:.1e} nats"
 
@@ -46,7 +47,7 @@ def bench(
     dtype: str = "auto",
     as_json: Annotated[bool, Option("--json")] = False,
 ) -> None:
-    """Measure speed and memory against stock transformers and our plain side."""
+    """Measure speed and memory against stock transformers, our plain side, and llama-bench if it is on the path."""
     wanted = {part.strip() for part in parts.split(",")}
     if unknown := wanted.difference(PARTS):
         raise InputError(f"There is no part called {min(unknown)!r}. The parts are {', '.join(PARTS)}.")
@@ -72,6 +73,7 @@ def bench(
     timings = Timings(workload, tokens, repeats, serial)
     others = {
         "sweep": lambda: timings.sweep(cells),
+        "limits": lambda: limits(timings),
         "agreement": lambda: experiments.agreement(timings, cells),
         "inside": lambda: experiments.inside(timings),
     }
@@ -90,6 +92,7 @@ def bench(
         "cuda_graphs": bool(timings.model.graphs.idle),
         "torch": torch.__version__,
         "transformers": transformers.__version__,
+        **({"llama.cpp": timings.peer.build} if wanted & {"prefill", "decoding"} and timings.peer else {}),
     }
     ratios = {part: _ratios(figures) for part, figures in results.items() if part != "tradeoff"}
     if as_json:

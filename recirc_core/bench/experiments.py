@@ -15,7 +15,6 @@ from recirc_core.experiments.inside.words import bundled_words
 from recirc_core.experiments.screen import screen_map, screenable
 from recirc_core.experiments.sweep import measure_cells
 from recirc_core.jobs import finish
-from recirc_core.models.loading import adopt
 from recirc_core.settings import Strength
 from recirc_core.storage import DiskCache, MemoryCache
 
@@ -58,7 +57,7 @@ def screen_memory(workload: Workload, tokens: int) -> Figures:
 
 
 def _screening_peaks(workload: Workload, tokens: int) -> Figures:
-    context = Context(finish(adopt(*workload.stock())), DiskCache(None))
+    context = Context(workload.ours(), DiskCache(None))
     window, device, peaks = Window(workload.ids(context.model, tokens), 0), context.model.stack.device, {}
     take_peak(device)
     for name, count in (("short text", 1), ("ten times as long", 10)):

@@ -10,9 +10,7 @@ import torch
 
 from recirc_core.bench.baselines import sides, stock_losses
 from recirc_core.bench.workload import Workload, lengths
-from recirc_core.jobs import finish
 from recirc_core.models import hardware
-from recirc_core.models.loading import adopt
 
 
 def peak_memory(workload: Workload) -> dict[str, float]:
@@ -36,7 +34,7 @@ def _of_stock(workload: Workload) -> dict[str, float]:
 
 
 def _of_ours(workload: Workload) -> dict[str, float]:
-    model = finish(adopt(*workload.stock()))
+    model = workload.ours()
     short, long = (workload.ids(model, count) for count in lengths(model.max_length))
     peaks = {"loading ours": take_peak(model.stack.device)}
     for name, ids in (("plain", short), ("auto", short), ("exact", short), ("auto", long)):

@@ -1,11 +1,13 @@
 """Timings. The candidates take turns within every repeat, so that a busy machine slows them alike."""
 
+import shutil
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, pairwise
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -15,16 +17,20 @@ from recirc_core.bench.workload import Workload, lengths
 from recirc_core.engine import Schedule, as_intervention
 from recirc_core.jobs import Steps, finish
 from recirc_core.models import GenerationRequest, hardware
-from recirc_core.models.generation import DecoderReady, Events, Prefilled
+from recirc_core.models.generation import DecoderReady, Events, Prefilled, can_go_together, generate_together
 from recirc_core.models.model import token_losses
 from recirc_core.models.multi_setting import Outcome, batches, every_pair, prefill_each
 from recirc_core.settings import FixedSetting, Loops, Prefill, Recirculation, loops_of
 from recirc_core.training.slopes import loss_slopes
 
+if TYPE_CHECKING:
+    from recirc_core.bench.llama_cpp import LlamaCpp
+
 DECODED_TOKENS = 32
 SWEEP_TOKENS = 256
 Figures = dict[str, float]
 Call = Callable[[], object]
+Peer = Callable[[], Figures]  # which keeps its own time
 
 
 class Timings:
@@ -37,16 +43,27 @@ class Timings:
         self._seconds(partial(stock_losses, self.stock, self.ids))  # This and the next line warm both up.
         self.rounds = self._rounds()
 
+    @cached_property
+    def peer(self) -> "LlamaCpp | None":
+        if not shutil.which("llama-bench"):
+            return None
+        from recirc_core.bench.llama_cpp import ARCHITECTURES, LlamaCpp  # The benchmark runs without gguf otherwise.
+
+        return LlamaCpp(self.stock) if self.model.config.model_type in ARCHITECTURES else None
+
+    def first_token(self, setting: FixedSetting | None, prefill: Prefill) -> object:
+        return list(self._stream(setting, 1, prefill))
+
     def prefill(self) -> Figures:
         """Seconds to the first token."""
-
-        def ours(setting: FixedSetting | None, prefill: Prefill) -> object:
-            return list(self._stream(setting, 1, prefill))
 
         def serial() -> object:
             return self.model.stack.lm_head.logits(token_by_token(self.model, self.ids, self.first_loop)[-1:])
 
-        return self._against(partial(self.stock, self.model.tensor(self.ids), logits_to_keep=1), ours, serial)
+        stock = partial(self.stock, self.model.tensor(self.ids), logits_to_keep=1)
+        return self._against(
+            stock, self.first_token, serial, partial(self.peer.prefill, len(self.ids)) if self.peer else dict
+        )
 
     def scoring(self) -> Figures:
         """Seconds for every token's loss."""
@@ -63,7 +80,9 @@ class Timings:
         times: dict[str, list[float]] = defaultdict(list)
         for _ in range(self.repeats):
             times["stock"] += self._stock_steps()
-            steps = {"plain": self._decoder(None), "recirculated": self._decoder(self.setting)}
+            for name, seconds in (self.peer.decoding(len(self.ids), DECODED_TOKENS) if self.peer else {}).items():
+                times[name].append(seconds)
+            steps = {"plain": self._decoder(None), "recirculated": self._decoder(self.setting), **self._both_sides()}
             if isinstance(self.setting, Loops):
                 steps["one loop"] = self._decoder(self.first_loop)
             if self.serial:
@@ -134,18 +153,28 @@ class Timings:
         events = self._stream(self.setting, 1)
         return next(event.rounds for event in events if isinstance(event, Prefilled))
 
-    def _against(self, stock: Call, ours: Callable[[FixedSetting | None, Prefill], object], serial: Call) -> Figures:
+    def _against(
+        self, stock: Call, ours: Callable[[FixedSetting | None, Prefill], object], serial: Call, peer: Peer = dict
+    ) -> Figures:
         candidates = {"stock": stock} | {name: partial(ours, *way) for name, way in sides(self.setting).items()}
-        return self.interleaved(candidates | {"token by token": serial} if self.serial else candidates)
+        return self.interleaved(candidates | {"token by token": serial} if self.serial else candidates, peer)
 
-    def interleaved(self, candidates: dict[str, Call]) -> Figures:
-        laps = [{name: self._seconds(run) for name, run in candidates.items()} for _ in range(self.repeats)]
-        return {name: statistics.median(lap[name] for lap in laps) for name in candidates}
+    def interleaved(self, candidates: dict[str, Call], peer: Peer = dict) -> Figures:
+        laps = [{name: self._seconds(run) for name, run in candidates.items()} | peer() for _ in range(self.repeats)]
+        return {name: statistics.median(lap[name] for lap in laps) for name in laps[0]}
+
+    def _ready(self, setting: FixedSetting | None) -> tuple[Events, DecoderReady]:
+        stream = self._stream(setting, DECODED_TOKENS + 1)
+        return stream, next(event for event in stream if isinstance(event, DecoderReady))
 
     def _decoder(self, setting: FixedSetting | None) -> Call:
-        stream = self._stream(setting, DECODED_TOKENS + 1)
-        next(event for event in stream if isinstance(event, DecoderReady))
-        return stream.__next__
+        return self._ready(setting)[0].__next__
+
+    def _both_sides(self) -> dict[str, Call]:
+        if self.model.graphs.capture:
+            return {}
+        ready = [self._ready(setting)[1] for setting in (None, self.setting)]
+        return {"both sides at once": generate_together(*ready).__next__} if can_go_together(*ready) else {}
 
     def _serial_decoder(self) -> Call:
         # A step takes as long whatever the cache holds, so the prompt is not read again.

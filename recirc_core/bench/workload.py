@@ -13,7 +13,7 @@ from recirc_core.errors import InputError
 from recirc_core.jobs import finish
 from recirc_core.models import Checkpoint, Model, fetch, hardware, read_config
 from recirc_core.models.families import auto_class
-from recirc_core.models.loading import adopt, choose_precision, load_stock
+from recirc_core.models.loading import adopt, choose_precision, load, load_stock
 from recirc_core.settings import FixedSetting
 
 _FIELDS = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads sliding_window"
@@ -56,7 +56,13 @@ class Workload:
             return load_stock(checkpoint, device, dtype), checkpoint
         torch.manual_seed(0)
         with device:
-            return auto_class(config).from_config(config, dtype=dtype).eval(), Checkpoint(self.name, Path(), "random")
+            stock = auto_class(config).from_config(config, dtype=dtype).eval().requires_grad_(False)
+        for weight in stock.parameters():
+            weight.copy_(weight.bfloat16())  # as official checkpoints are stored
+        return stock, Checkpoint(self.name, Path(), "random")
+
+    def ours(self) -> Model:
+        return finish(adopt(*self.stock())) if self.random else load(self.name, self.device, self.dtype)
 
     def both(self) -> tuple[Any, Model]:
         """Stock transformers and our engine, on the same weights."""

@@ -87,6 +87,8 @@ def train(
     if variant != "fixed":
         if isinstance(setting, Loops) and (loop or passes):
             raise InputError("Only one loop with one second pass can be trained. Several are for --variant fixed.")
+        if isinstance(setting, Loops):
+            warn([f"Only one loop can be trained, so this takes the first of the model's preset: {setting.loops[0]}."])
         setting = loops_of(setting)[0]
     if variant != "fixed" and variant != "fine-tuning":
         start = _start(setting.alpha if loop else alpha, beta, ramp)

@@ -9,5 +9,5 @@ from recirc_core.engine.prefill import PrefillOutput, paired_pass, plain_pass, p
 from recirc_core.engine.stack import Stack
 from recirc_core.engine.taps import States, read_states
 
-# Part of every cache key: raise it with any change that alters a loss.
+# Part of every cache key: raise it with any change that alters a loss beyond rounding.
 ENGINE_VERSION = 1

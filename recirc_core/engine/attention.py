@@ -48,6 +48,15 @@ class KVCache:
             forked.write(block, torch.arange(tokens, device=key.device), key, value)
         return forked
 
+    @classmethod
+    def joined(cls, *caches: "KVCache") -> "KVCache":
+        """As one batch. They are emptied block by block, so that no more than one block's keys are held twice."""
+        joined = cls(caches[0].capacity)
+        for block in list(caches[0].blocks):
+            keys, values = zip(*(cache.blocks.pop(block) for cache in caches), strict=True)
+            joined.blocks[block] = torch.cat(keys), torch.cat(values)
+        return joined
+
 
 @dataclass(frozen=True)
 class View:

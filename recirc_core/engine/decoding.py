@@ -1,5 +1,6 @@
 """One token at a time. With feedback, a step carries the last tokens' extra passes beside the new token's first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -63,6 +64,23 @@ class Decoder:
     def __call__(self, token: Tensor) -> Tensor:
         self.tokens += 1
         return step(self.stack, self.intervention, self.state, token, self.tokens - 1 - self.passes, self.tokens)
+
+
+def side_by_side(plain: Decoder, recirculated: Decoder, plain_ids: Sequence[int]) -> Decoder:
+    """Both as a batch of two, whose step reads each weight once. They stand at one position, and are used up.
+
+    The plain side takes the extra passes too, with nothing mixed in, so that they only repeat its first.
+    """
+    stack, intervention, pending = plain.stack, recirculated.intervention, recirculated.state.pending
+    if not (intervention and pending and plain.tokens == recirculated.tokens == len(plain_ids)):
+        raise ValueError("This takes a plain and a recirculated decoder at one position.")
+    caches, waiting = (plain.state.cache, recirculated.state.cache), pending.z_d.shape[1]
+    last = stack.embed(torch.tensor([plain_ids[-waiting:]], device=stack.device))
+    z_d = stack.run(range(intervention.destination + 1), last, stack.rows(plain.tokens - waiting, waiting), caches[0])
+    pending = Pending(torch.cat([z_d, pending.z_d]), pending.sources.repeat(1, 2, 1, 1))
+    cache = KVCache.joined(*caches)
+    mixed = torch.tensor([[False], [True]], device=stack.device).expand(-1, cache.capacity)
+    return Decoder(stack, intervention.only_at(mixed), PrefillOutput(pending.z_d, pending), cache, plain.tokens)
 
 
 class Sampler:

@@ -71,7 +71,9 @@ def recirculate(
     return PrefillOutput(hidden, pending, band.rounds, first)
 
 
-def plain_pass(stack: Stack, blocks: range, hidden: Tensor, cache: KVCache | None = None, skip: int = 0) -> Steps[Tensor]:
+def plain_pass(
+    stack: Stack, blocks: range, hidden: Tensor, cache: KVCache | None = None, skip: int = 0
+) -> Steps[Tensor]:
     output, _ = yield from paired_pass(stack, blocks, hidden, hidden[:, :0], cache, skip)
     return output
 

@@ -3,6 +3,7 @@
 import random
 import statistics
 import time
+from collections.abc import Iterator
 from typing import Annotated
 
 from recirc_core.data import Window, Windows
@@ -12,12 +13,15 @@ from recirc_core.experiments import Bos, Context, PrefillMode, Summary, experime
 from recirc_core.experiments.score import score_windows
 from recirc_core.jobs import Job, Meter, Progress
 from recirc_core.models import Chosen, GenerationRequest, Model, Prefilled, hardware
+from recirc_core.models.generation import DecoderReady, can_go_together, generate_together
 from recirc_core.models.tokenizer import Prompt, TextStream
 from recirc_core.records import validated
 from recirc_core.stats import SHORTEST_TO_JUDGE
 from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, Answer, Answers, Request, Role, Run, Timing
 
 MAX_PROMPT_TOKENS = 16_384
+# Each side writes this many tokens alone, to be timed. After that one step serves both.
+TIMED_TOKENS = 12
 
 
 def _summary(run: Run) -> Summary:
@@ -56,6 +60,9 @@ def run_request(context: Context, request: Request) -> Job[Run]:
     def answers() -> Answers:
         return Answers(plain=plain.answer(), recirculated=recirculated.answer())
 
+    def written() -> Progress:
+        return Progress("Writing", max(len(side.ids) for side in sides) / request.max_new_tokens, answers())
+
     # Turn by turn, so that a busy moment on the machine slows both sides alike.
     # The first step after a pause is the slower one, so chance says who takes it.
     order = random.Random(0)
@@ -64,9 +71,13 @@ def run_request(context: Context, request: Request) -> Job[Run]:
         for side in order.sample(waiting, len(waiting)):
             yield reading.advance(side.advance())
     while writing := [side for side in sides if not side.finished]:
-        yield Progress("Writing", max(len(side.ids) for side in sides) / request.max_new_tokens, answers())
-        for side in order.sample(writing, len(writing)):
-            side.advance()
+        yield written()
+        if len(plain.token_seconds) == TIMED_TOKENS and can_go_together(plain.ready, recirculated.ready):
+            for _ in _together(plain, recirculated):
+                yield written()
+        else:
+            for side in order.sample(writing, len(writing)):
+                side.advance()
     yield Progress("Writing", 1, answers())
 
     exact = None
@@ -111,6 +122,7 @@ class _Side:
         self.ids: list[int] = []
         self.pieces: list[str] = []
         self.rounds: tuple[int, ...] = ()
+        self.ready: DecoderReady | None = None
         self.finished = False
         self.clock = self.prefill_seconds = self.first_token_seconds = 0.0
         self.token_seconds: list[float] = []
@@ -132,13 +144,22 @@ class _Side:
                     self.token_seconds.append(seconds)
                 else:
                     self.first_token_seconds = self.clock
-                self.ids.append(token)
-                self.pieces.append("" if token in self.model.stop_ids else self.text.add(token))
+                self.add(token)
+            case DecoderReady():
+                self.ready = event
             case None:
-                self.finished = True
-                # The length limit may fall inside a character, whose first bytes mean nothing alone.
-                self.pieces[-1] += self.text.flush().rstrip("\ufffd")
+                self.finish()
         return 0
+
+    def add(self, token: int) -> None:
+        self.ids.append(token)
+        self.pieces.append("" if token in self.model.stop_ids else self.text.add(token))
+
+    def finish(self) -> None:
+        self.events.close()
+        self.finished, self.ready = True, None
+        # The length limit may fall inside a character, whose first bytes mean nothing alone.
+        self.pieces[-1] += self.text.flush().rstrip("\ufffd")
 
     def answer(self) -> Answer:
         timing = Timing(
@@ -146,6 +167,16 @@ class _Side:
             first_token_seconds=self.first_token_seconds,
             # The median, which a page that is being drawn or another visitor's turn leaves as it is.
             tokens_per_second=1 / statistics.median(self.token_seconds) if self.token_seconds else None,
+            timed_tokens=len(self.token_seconds),
             rounds=list(self.rounds),
         )
         return Answer(ids=self.ids, pieces=self.pieces, timing=timing if self.finished else None)
+
+
+def _together(*sides: _Side) -> Iterator[None]:
+    for step in generate_together(*(side.ready for side in sides if side.ready)):
+        for chosen in step:
+            sides[chosen.row].add(chosen.token)
+        yield
+    for side in sides:
+        side.finish()

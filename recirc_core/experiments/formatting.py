@@ -16,6 +16,7 @@ TRAILING_SPACE_WARNING = (
 NOTABLE_OVERLAP = 0.02  # Unrelated texts share a few stock phrases.
 NO_CONTROL = "Its no-feedback control was not trained, so nothing says how much of its effect is owed to feedback."
 BEST_CELL_WARNING = "The best of many cells is partly luck, so judge it on other text."
+FEW_DOCUMENTS = "With so few documents of like size, the marks speak for this text alone, and may not hold on others."
 SCREEN_WARNING = "A slope tells where to look, and is no result: a pair that slopes down may still harm, so measure it."
 TEMPERATURE_LIMIT_WARNING = (
     "The best temperature lies beyond those that were tried, so some of what is left may still be owed to temperature."
@@ -91,7 +92,7 @@ def feedback(control: FeedbackControl | None) -> str:
         return f"The no-feedback control changes perplexity by {effect(control.alone)}."
     left, tuned = control.remaining, control.after_temperature
     finding = "Nothing is shown to be owed to feedback."
-    if left.helps and tuned.helps:
+    if control.credits_feedback:
         finding = "That much is owed to feedback."
     elif left.harms:
         finding = "The feedback itself does harm."
@@ -136,7 +137,7 @@ def owed_to_feedback(mixer: MixerCard) -> str:
     if not (best and best.control):
         return NO_CONTROL
     alone, left = percent(best.control.alone.change_percent), best.control.remaining
-    owed = "is owed to feedback" if left.beyond_noise else "is left for feedback, which is within noise"
+    owed = "is owed to feedback" if best.control.credits_feedback else "is left, and no gain is shown to be feedback's"
     where = f"In {best.text.window:,}-token windows, a control trained with no feedback gives {alone} by itself"
     return f"{where}, so {effect(left)} {owed}."
 

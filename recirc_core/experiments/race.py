@@ -54,6 +54,7 @@ class Race:
         self.texts = [slopes.windows.first(tokens * times) for _, times in ROUNDS]
         self.rounds, self.contenders = list[Sweep](), list[Contender]()
         self._best_of_each_pair = dict[tuple[int, int], Contender]()
+        self._best_first = list[Recirculation]()
 
     @property
     def leader(self) -> Contender:
@@ -68,10 +69,10 @@ class Race:
             best = {pair: self._at_its_best(pair, change, windows) for pair, change in _changes(measured)}
             self._best_of_each_pair |= {(pair.source, pair.destination): each for pair, each in best.items()}
             pairs = sorted(best, key=lambda pair: best[pair].worse_of_both)
-        self._finalist = pairs[0]
+        self._best_first = pairs
 
     def tune_strength(self) -> Job[Sweep]:
-        strengths = every_strength(self._finalist)
+        strengths = every_strength(self._best_first[0])
         curve = yield from measure_cells(self.context, self.texts[-1], strengths, self.prefill, stop_early=False)
         tried = [self._contender("strength", each, change, self.texts[-1]) for each, change in _changes(curve)]
         self._enter(tried)

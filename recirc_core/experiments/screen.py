@@ -45,7 +45,7 @@ class WindowSlopes:
         depth, documents = self.sums.shape[1], np.array([window.document for window in self.windows])
         own = np.diagonal(self.sums, axis1=1, axis2=2)[:, None, :]
         sums = 100 * (self.sums - own if strength.beta == "convex" else self.sums)
-        means, reach, groups = grouped_means(sums, self._sizes, documents)
+        means, reach, groups, by_document = grouped_means(sums, self._sizes, documents)
 
         def slope(*pair: int) -> Slope:
             interval = None if reach is None else (means[pair] - reach[pair], means[pair] + reach[pair])
@@ -57,6 +57,7 @@ class WindowSlopes:
             text=self.windows.use,
             **strength._asdict(),
             groups=groups,
+            by_document=by_document,
             cells=[slope(*pair) for pair in pairs],
             controls=[slope(layer, layer) for layer in sorted({destination for _, destination in pairs})],
         )

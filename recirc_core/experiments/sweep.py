@@ -53,6 +53,7 @@ def _screen_lines(screen: Screen) -> list[str]:
     for cell in sorted(marked, key=lambda cell: cell.slope_percent)[:10]:
         slope = f"{formatting.percent(cell.slope_percent):>8}  ({formatting.interval(cell)})"
         lines.append(f"{cell.source:4}→{cell.destination:<3} {slope}{'  reliable' * marked[cell]}")
+    lines += [formatting.FEW_DOCUMENTS] * bool(screen.groups and not screen.by_document)
     return [*lines, f"{formatting.text_used(screen.text)} {formatting.SCREEN_WARNING} `recirc tune` does that."]
 
 
@@ -75,7 +76,7 @@ def sweep(
     spread: Annotated[bool, None] = False,
 ) -> Job[Sweep]:
     """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
-    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread)
+    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread or screen)
     if screen:
         return (yield from screen_map(context, windows, strength, stride))
     pairs = every_pair(context.model.stack.depth, strength, stride)

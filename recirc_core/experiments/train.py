@@ -93,7 +93,7 @@ def train_mixer(
         yield from relay(steps, partial(_control_progress, None if trained_before else mixer.curve))
         network = _frozen(of_control.trainer.weights).mixer
         mixer = mixer.model_copy(update={"control": network, "control_digest": digest_of(control_file(network))})
-    judged = yield from evaluate_held_out(context, mixer.intervention(), data, control=control)
+    judged = yield from evaluate_held_out(context, mixer.intervention(), data, control=control or bool(mixer.control))
     mixer = mixer.model_copy(update={"held_out": evaluations(context, data, judged)})
     if is_main_process() and not end_here:
         save_mixer(mixer, folder)

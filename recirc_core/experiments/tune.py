@@ -24,7 +24,7 @@ from recirc_core.experiments.examples import opening_request
 from recirc_core.experiments.harness.evaluation import SLOW_IMPORTS, run_benchmark
 from recirc_core.experiments.race import LOOPS_TRIED, ROUNDS, Contender, Race
 from recirc_core.experiments.registry import Bos, PrefillMode, Stride, WindowSize, experiment
-from recirc_core.experiments.screen import PASSES_IN_A_SCREEN, screenable, window_slopes
+from recirc_core.experiments.screen import PASSES_IN_A_SCREEN, screenable, unmeasured, window_slopes
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, STRENGTHS
 from recirc_core.experiments.task_check import TaskCheck, check_tasks, tasks_to_check
 from recirc_core.jobs import Job, Result, stage
@@ -84,7 +84,12 @@ class Tuning(Record):
 
     @property
     def recommended(self) -> bool:
-        return self.helps and not self.task_check.harms
+        return self.helps_after_controls and not self.task_check.harms
+
+    @property
+    def screened_map(self) -> Sweep:
+        """Without the first round's cells, which were picked for looking good, and measured on little text."""
+        return unmeasured(self.heatmap.screen) if self.heatmap.screen else self.heatmap
 
 
 def _summary(result: Tuning) -> Summary:
@@ -145,11 +150,6 @@ def tune(
     winner, way = as_intervention(race.leader.setting), "exact" if len(unseen) >= FEWEST_TO_BATCH else prefill
     judged = yield from _stage("held-out text", evaluate(context, unseen, winner, way, control=True))
     change, temperature, control = judged.change(), judged.temperature(), judged.control()
-    after = [
-        temperature and temperature.remaining,
-        control and control.remaining,
-        control and control.after_temperature,
-    ]
     result = Tuning(
         helps=change.helps,
         heatmap=race.rounds[0].model_copy(update={"screen": slopes.as_screen(context, screenable(strength), stride)}),
@@ -160,13 +160,19 @@ def tune(
         held_out=change,
         temperature=temperature,
         control=control,
-        helps_after_controls=all(isinstance(each, Change) and each.helps for each in (change, *after)),
+        helps_after_controls=holds_after_controls(change, temperature, control),
         contenders=tuple(race.contenders),
         task_check=(yield from _stage("the task check", check_tasks(context, tasks, winner, prefill))),
     )
     if save:
         yield from _save(context, result)
     return result
+
+
+def holds_after_controls(
+    change: Change, temperature: TemperatureControl | None, control: FeedbackControl | None
+) -> bool:
+    return bool(change.helps and temperature and temperature.remaining.helps and control and control.credits_feedback)
 
 
 def detectable_gain(tokens: int) -> str:
@@ -180,7 +186,8 @@ def detectable_gain(tokens: int) -> str:
 def tuning_seconds(throughput: Throughput, depth: int, like: Recirculation, tokens: int, available: int) -> float:
     """An estimate, for halves of `available` tokens each. The unknown settings cost what `like` does."""
     first, last, more = (min(tokens * times, available) for times in (1, ROUNDS[-1][1], MORE_TEXT))
-    settings = sum(count * first for count, _ in ROUNDS) + (len(STRENGTHS) + 2 * LOOPS_TRIED + 5) * last + 3 * more
+    settings = sum(count * min(first * times, available) for count, times in ROUNDS)
+    settings += (len(STRENGTHS) + 2 * LOOPS_TRIED + 5) * last + 3 * more
     return throughput.seconds(depth, [like], settings) + throughput.scoring(depth, PASSES_IN_A_SCREEN * more)
 
 
@@ -220,7 +227,8 @@ def _stage(name: str, job: Job[Result]) -> Job[Result]:
 
 
 def _save(context: Context, result: Tuning) -> Job[None]:
-    label = "Tuned for this model" if result.helps else "Best found, but no reliable gain"
+    label = "A gain, but not beyond its controls" if result.helps else "Best found, but no reliable gain"
+    label = "Tuned for this model" if result.helps_after_controls else label
     named = NamedSetting(
         label=label + ", but harms a task" * result.task_check.harms,
         setting=result.setting,
@@ -229,5 +237,5 @@ def _save(context: Context, result: Tuning) -> Job[None]:
         recommended=result.recommended,
     )
     example = yield from run_request(context, opening_request(context.model.tokenizer.chats, result.setting))
-    preset = Preset(model=context.model.checkpoint.name, settings=[named], heatmap=result.heatmap, example=example)
+    preset = Preset(model=context.model.checkpoint.name, settings=[named], heatmap=result.screened_map, example=example)
     context.notify(f"Saved the preset as {save_preset(preset)}")

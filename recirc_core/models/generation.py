@@ -1,12 +1,13 @@
-"""The decoding loop, for one prompt or for a batch."""
+"""The decoding loop: for one prompt, for a batch, or for both sides of a comparison at once."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
-from recirc_core.engine.decoding import Decoder, Sampler
+from recirc_core.engine.decoding import Decoder, Sampler, side_by_side
 from recirc_core.engine.graphs import GraphPool
 from recirc_core.models.batching import GenerationRequest, PrefixCache
 
@@ -22,9 +23,28 @@ class Chosen:
     row: int
 
 
+Ends = Callable[[GenerationRequest, list[int]], bool]
+
+
+class Continuation:
+    """What has been written for one request."""
+
+    def __init__(self, request: GenerationRequest, ends: Ends, device: torch.device) -> None:
+        self.request, self.ids, self.finished = request, list[int](), not request.max_new_tokens
+        self._ends, self._sampler = ends, Sampler(request.temperature, request.seed, device)
+
+    def extend(self, logits: Tensor) -> int:
+        self.ids.append(int(self._sampler(logits[None])))
+        self.finished = len(self.ids) == self.request.max_new_tokens or self._ends(self.request, self.ids)
+        return self.ids[-1]
+
+
 @dataclass(frozen=True)
 class DecoderReady:
     """What came since the first token was set-up, such as capturing a graph, and is no part of decoding speed."""
+
+    decoder: Decoder | None  # unless a graph has taken over its state
+    rows: Sequence[Continuation]
 
 
 Events = Generator[int | Prefilled | Chosen | DecoderReady, None, None]
@@ -32,37 +52,48 @@ Events = Generator[int | Prefilled | Chosen | DecoderReady, None, None]
 
 @torch.inference_mode()
 def generate_batch(
-    prefixes: PrefixCache,
-    graphs: GraphPool,
-    requests: Sequence[GenerationRequest],
-    shared: int,
-    ends: Callable[[GenerationRequest, list[int]], bool],
+    prefixes: PrefixCache, graphs: GraphPool, requests: Sequence[GenerationRequest], shared: int, ends: Ends
 ) -> Events:
     """The prompts begin with `shared` tokens in common. A longer one's end is fed in while the others write."""
     stack, start = prefixes.stack, min(len(request.prompt) for request in requests)
     end = max(len(request.prompt) + request.max_new_tokens for request in requests)
-    written = {row: list[int]() for row, request in enumerate(requests) if request.max_new_tokens}  # unfinished rows
-    if not written:
+    rows = [Continuation(request, ends, stack.device) for request in requests]
+    if all(row.finished for row in rows):
         return
     output, cache = yield from prefixes.prefill([request.prompt[:start] for request in requests], shared, 1, end)
     yield Prefilled(output.rounds)
     logits = stack.lm_head.logits(output.hidden[:, -1])
-    samplers = [Sampler(request.temperature, request.seed, stack.device) for request in requests]
     with ExitStack() as borrowed:
         for position in range(start, end):
             tokens = [request.prompt[min(position, len(request.prompt) - 1)] for request in requests]
-            if not (writing := [row for row in written if position >= len(requests[row].prompt)]):
+            writing = [n for n, row in enumerate(rows) if not row.finished and position >= len(row.request.prompt)]
+            if not writing:
                 yield 0
-            for row in writing:
-                tokens[row] = int(samplers[row](logits[row : row + 1]))
-                written[row].append(tokens[row])
-                if len(written[row]) == requests[row].max_new_tokens or ends(requests[row], written[row]):
-                    del written[row]
-                yield Chosen(tokens[row], row)
-            if not written:
+            for number in writing:
+                tokens[number] = rows[number].extend(logits[number])
+                yield Chosen(tokens[number], number)
+            if all(row.finished for row in rows):
                 return
             if position == start:
                 decoder = Decoder(stack, prefixes.intervention, output, cache, start)
                 step = borrowed.enter_context(graphs.fastest(decoder, end - start))
-                yield DecoderReady()
+                yield DecoderReady(decoder if step is decoder else None, rows)
             logits = step(torch.tensor(tokens, device=stack.device)[:, None])
+
+
+def can_go_together(*sides: DecoderReady | None) -> bool:
+    """Not in bfloat16, where a batch rounds otherwise, so that the plain answer would depend on its company."""
+    return all(
+        side and side.decoder and side.decoder.stack.dtype == torch.float32 and not side.rows[0].finished
+        for side in sides
+    )
+
+
+@torch.inference_mode()
+def generate_together(*sides: DecoderReady) -> Generator[list[Chosen], None, None]:
+    """Takes over from two streams of one prompt that have chosen equally many tokens. The plain side comes first."""
+    rows, (plain, recirculated) = [side.rows[0] for side in sides], (side.decoder for side in sides if side.decoder)
+    decoder = side_by_side(plain, recirculated, [*rows[0].request.prompt, *rows[0].ids[:-1]])
+    while writing := [number for number, row in enumerate(rows) if not row.finished]:
+        logits = decoder(torch.tensor([row.ids[-1:] for row in rows], device=decoder.stack.device))
+        yield [Chosen(rows[number].extend(logits[number]), number) for number in writing]

@@ -76,9 +76,10 @@ def comparison_need(request: Request, layers: int) -> Need:
     """An allowance, not a measurement: a millisecond for each call of a block, and three characters to a token."""
     setting, tokens = request.setting, min(len(request.prompt) / 3, MAX_PROMPT_TOKENS) + request.max_new_tokens
     decoding = 2 + 2 * request.max_new_tokens * layers / 1000
-    exact_prefill = tokens * (setting.source - setting.destination) / 1000
+    top = layers - 1 if passes_of(setting) > 1 else setting.source  # With more passes, all blocks above keep step.
+    exact_prefill = tokens * (top - setting.destination) / 1000
     # The prompt is read for the answer and again for the score. A parallel prefill may still fall back to exact.
-    strong = any(abs(getattr(loop, "alpha", 0)) > STRONGEST_PARALLEL for loop in loops_of(setting))
+    strong = sum(abs(getattr(loop, "alpha", 0)) for loop in loops_of(setting)) > STRONGEST_PARALLEL
     surely_exact = request.prefill == "exact" or strong or passes_of(setting) > 1
     return Need(*(decoding + (reads + request.time_exact) * exact_prefill for reads in (2, 2 * surely_exact)))
 

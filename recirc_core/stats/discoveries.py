@@ -38,25 +38,26 @@ class GroupedMeans(NamedTuple):
     means: Losses
     reach: Losses | None  # half of the 95% interval's width
     groups: int | None
+    by_document: bool
 
 
 def grouped_means(sums: Losses, sizes: NDArray[np.integer], documents: NDArray[np.integer]) -> GroupedMeans:
     """Means for each token, from each window's sums [windows, estimates], size and document.
 
-    Windows of one document gain and lose together, so they are one observation. With too few documents for that each
-    window is one, and the interval speaks for these documents alone.
+    Windows of one document gain and lose together, so they are one observation. With too few documents of like size,
+    each window is one, and the interval speaks for these documents alone.
     """
     groups = np.unique(documents, return_inverse=True)[1]
-    if effective_count(np.bincount(groups, sizes)) < FEWEST_DOCUMENTS - 0.5:
+    if not (by_document := effective_count(np.bincount(groups, sizes)) >= FEWEST_DOCUMENTS - 0.5):
         groups = np.arange(len(sizes))
     means, weights = sums.sum(0) / sizes.sum(), np.bincount(groups, sizes)
     if (count := round(effective_count(weights))) < FEWEST_GROUPS:
-        return GroupedMeans(means, None, None)
+        return GroupedMeans(means, None, None, False)
     residuals = np.zeros((len(weights), *means.shape))
     np.add.at(residuals, groups, sums - np.multiply.outer(sizes, means))
     # Each group has pulled the mean towards itself, by its share.
     variance = (residuals.T**2 / (1 - weights / sizes.sum())).sum(-1).T
-    return GroupedMeans(means, _critical(count - 1) * np.sqrt(variance) / sizes.sum(), count)
+    return GroupedMeans(means, _critical(count - 1) * np.sqrt(variance) / sizes.sum(), count, by_document)
 
 
 def reliable(estimates: Sequence[Estimate]) -> list[bool]:

@@ -13,6 +13,10 @@ class FeedbackControl(Record):
     remaining: Change  # the setting against its control
     after_temperature: Change | None  # the same, with each of the two at its best temperature
 
+    @property
+    def credits_feedback(self) -> bool:
+        return self.remaining.helps and self.after_temperature is not None and self.after_temperature.helps
+
 
 def feedback_control(
     plain: Losses, control: Losses, recirculated: Losses, documents: NDArray[np.integer] | None = None

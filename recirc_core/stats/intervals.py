@@ -87,7 +87,7 @@ def half_width(deltas: Losses, groups: NDArray[np.integer]) -> float:
     mean, error = _mean_and_error(sums, sizes)
     draws = np.random.default_rng(0).integers(len(sums), size=(RESAMPLES, len(sums)))
     means, errors = _mean_and_error(sums[draws], sizes[draws])
-    varied = errors > max(1e-6 * error, ROUNDING / 10)  # Blocks that nothing reached still differ by rounding.
+    varied = errors > max(1e-6 * float(error), ROUNDING / 10)  # Unreached blocks still differ by rounding.
     return float(np.quantile(abs(means - mean)[varied] / errors[varied], 0.95) * error) if varied.any() else 0.0
 
 

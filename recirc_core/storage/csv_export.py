@@ -27,7 +27,7 @@ def curve_table(curve: LossCurve) -> pd.DataFrame:
 def cell_table(sweep: Sweep) -> pd.DataFrame:
     pair = ["source", "destination"]
     if not sweep.screen:
-        return _measured(sweep)
+        return _measured(sweep).assign(credit=sweep.credit) if sweep.credit else _measured(sweep)
     slopes = pd.DataFrame(
         cell.model_dump(exclude={"interval_percent"})
         | dict(zip(("slope_low", "slope_high"), cell.interval_percent or (None, None), strict=True))

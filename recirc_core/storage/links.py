@@ -49,6 +49,10 @@ def _fields_for(setting: FixedSetting | MixerCard) -> dict[str, object]:
 
 
 def _setting_in(fields: Mapping[str, str]) -> dict[str, object]:
-    if fields["v"] == "1" or "loops" not in fields:
-        return {name: value for name, value in fields.items() if name != "loops"}
-    return {"loops": parse_loops(fields["loops"], Strength()), "passes": fields.get("passes", 1)}
+    single: dict[str, object] = {name: value for name, value in fields.items() if name != "loops"}
+    if fields["v"] == "1":
+        return single
+    return {
+        "loops": parse_loops(fields["loops"], Strength()) if "loops" in fields else [single],
+        "passes": fields.get("passes", 1),
+    }

@@ -205,6 +205,7 @@ class Screen(Record):
     beta: float | Literal["convex"]
     ramp: int
     groups: NonNegativeInt | None
+    by_document: bool = False  # whether the groups are documents, and not windows
     cells: list[Slope]
     controls: list[Slope]  # of each destination's no-feedback control
 
@@ -262,6 +263,7 @@ class Timing(Record):
     first_token_seconds: NonNegativeFloat
     tokens_per_second: NonNegativeFloat | None  # None if the first token was the last
     rounds: list[int]
+    timed_tokens: NonNegativeInt | None = None  # that the speed is the median of
 
 
 class Answer(Record):

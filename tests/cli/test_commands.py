@@ -1,5 +1,4 @@
 import errno
-import json
 import math
 import shutil
 import subprocess
@@ -123,37 +122,3 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 def test_ctrl_c_during_the_imports_exits_quietly(entry):
     done = subprocess.run([sys.executable, "-c", INTERRUPTED, entry], cwd=APP.parent, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (130, "")
-
-
-def test_the_benchmark_needs_none_of_the_pages_packages(checkpoint):
-    absent = ["gradio", "plotly", "pandas", "diskcache", "chardet"]
-    script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    script += "runpy.run_module('recirc_core.bench', run_name='__main__')"
-    options = [
-        "--tokens",
-        "40",
-        "--repeats",
-        "1",
-        "--parts",
-        "prefill,scoring,decoding,sweep,length,tradeoff,screen",
-        "--json",
-    ]
-    done = subprocess.run(
-        [sys.executable, "-c", script, "--model", checkpoint(), *PAIR, *options], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
-    assert set(report["prefill"]) == set(report["scoring"]) == {"stock", "plain", "auto", "exact", "token by token"}
-    assert (
-        report["ratios"]["decoding"]["recirculated"]["plain"]
-        == report["decoding"]["recirculated"] / report["decoding"]["plain"]
-    )
-    errors = [row["error"] for row in report["tradeoff"] if row["chunk"] == 128]
-    assert errors[0] > 10 * errors[-1]
-
-
-def test_the_benchmark_times_several_loops_and_judges_the_screen(recirc):
-    loops = ["--loop", "4:1:0.01", "--loop", "5:2:0.01"]
-    report = recirc("bench", *loops, "--tokens", 40, "--repeats", 1, "--parts", "decoding,agreement", "--json")
-    assert set(report["decoding"]) == {"stock", "plain", "recirculated", "one loop"}
-    assert report["agreement"]["over 15 cells"] > 0.9

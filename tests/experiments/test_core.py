@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from recirc_core import Recirculation, load
+from recirc_core import Loops, Recirculation, load
 from recirc_core.data.dataset import TUNING_PASSAGES, Dataset
 from recirc_core.data.splits import split_in_half
 from recirc_core.data.windows import Cutter
@@ -24,6 +24,7 @@ from recirc_core.storage.schemas import Provenance, Request
 from tests import definition, tiny
 
 SETTING, CORPUS = Recirculation(4, 1, 0.2), TUNING_PASSAGES
+TIMED_TOKENS = "recirc_core.experiments.compare.TIMED_TOKENS"
 PAIRS = every_pair(tiny.LAYERS, SETTING.strength)
 
 
@@ -208,6 +209,27 @@ class TestCompare:
         streamed = [(len(r.so_far.plain.ids), len(r.so_far.recirculated.ids)) for r in reports if r.so_far]
         assert set(streamed) == {(count, count) for count in range(1, 17)}
 
+    @pytest.mark.parametrize("kind", ["one loop", "several loops and passes", "mixer"])
+    @pytest.mark.parametrize("stopping", [None, 0, 1])
+    def test_one_step_for_both_sides_writes_what_each_does_alone(self, context, mixer, kind, stopping):
+        several = Loops([Recirculation(4, 1, 0.6), Recirculation(5, 3, 0.4)], passes=3)
+        setting = {"one loop": Recirculation(4, 1, 0.9), "mixer": mixer}.get(kind, several)
+        model, request = context.model, Request(prompt="The river", setting=setting, max_new_tokens=40, temperature=0.2)
+        ids = model.tokenizer.plain_prompt(request.prompt).ids
+        with mock.patch.object(model, "stop_ids", frozenset()):
+            alone = [model.generate(ids, each, 40, 0.2) for each in (None, setting)]
+        stops = (
+            []
+            if stopping is None
+            else [next(t for t in alone[stopping][20:] if t not in alone[0][:14] + alone[1][:14])]
+        )
+        with mock.patch.object(model, "stop_ids", frozenset(stops)):
+            run = finish(run_request(context, request))
+        for (_, answer), whole in zip(run.answers, alone, strict=True):
+            assert answer.ids == whole[: next((n + 1 for n, token in enumerate(whole) if token in stops), 40)]
+            assert answer.timing.timed_tokens == 12
+        assert kind == "mixer" or alone[0][:13] != alone[1][:13]
+
     def test_the_parting_token_shows_each_sides_choice(self, context):
         run = finish(run_request(context, self.REQUEST.model_copy(update={"temperature": 0})))
         chosen = [context.model.tokenizer.piece(answer.ids[run.answers.parting]) for _, answer in run.answers]
@@ -244,7 +266,7 @@ class TestCompare:
             endless = [request._replace(ignore_stop_tokens=True) for request in requests]
             return relay(stream(endless, prefixes), lambda event: log.append(prefixes.intervention) or event)
 
-        with mock.patch.object(context.model, "stream", logged):
+        with mock.patch.object(context.model, "stream", logged), mock.patch(TIMED_TOKENS, 64):
             job = run_request(context, self.REQUEST.model_copy(update={"max_new_tokens": 64}))
             finish(relay(job, lambda progress: log.append(progress.label)))
         firsts = [step for pause, step in itertools.pairwise(log) if pause == "Writing" and not isinstance(step, str)]

@@ -76,6 +76,8 @@ def test_a_mixer_can_be_given_its_control_later(recirc, tmp_path):
     recirc(*train, "--out", tmp_path / "at-once")
     later, at_once = load_mixer(folder), load_mixer(tmp_path / "at-once")
     assert (later.digest, later.control_digest) == (before, at_once.control_digest)
+    recirc(*train, "--no-control", "--out", folder)
+    assert load_mixer(folder).held_out[0].control == later.held_out[0].control is not None
     scored = recirc(*score)
     assert scored["control_change_percent"] not in (0, scored["change_percent"])
 
@@ -89,10 +91,14 @@ def test_a_mixer_can_be_given_its_control_later(recirc, tmp_path):
         (["score", "--loop", "4:1:0.1", "--alpha", 0.2], "its own strength"),
         (["score", "--passes", 0], "extra passes"),
         (["score", "--alpha", -1.5], "from -1 to 1"),
-        (["task", "context", "--sweep", *FLAGS], "can't be swept"),
         (["sweep", "--screen", "--beta", 0.9], "1 or convex"),
     ],
 )
 def test_bad_loops_are_named(recirc, arguments, cause):
     with pytest.raises(SystemExit, match=cause):
         recirc(*arguments)
+
+
+def test_a_tasks_map_takes_the_strength_of_the_first_of_several_loops(recirc):
+    mapped = recirc("task", "instruction", "--sweep", "--limit", 2, "--stride", 3, *FLAGS, "--json")
+    assert {cell["alpha"] for cell in mapped["heatmap"]["cells"]} == {SETTING.loops[0].alpha}

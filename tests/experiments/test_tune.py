@@ -8,11 +8,11 @@ import pytest
 from recirc_core import Recirculation
 from recirc_core.data import HELD_OUT_PASSAGES, TUNING_PASSAGES, Cutter, Dataset, TextFile
 from recirc_core.engine import as_intervention
-from recirc_core.experiments import Context, evaluate, evaluator, race, screen
+from recirc_core.experiments import Context, evaluate, evaluator, formatting, race, screen
 from recirc_core.experiments.screen import window_slopes
 from recirc_core.experiments.sweep import measure_cells
 from recirc_core.experiments.task_check import TaskCheck, check_tasks, tasks_to_check
-from recirc_core.experiments.tune import detectable_gain, tune
+from recirc_core.experiments.tune import detectable_gain, holds_after_controls, tune
 from recirc_core.jobs import finish
 from recirc_core.models import every_pair
 from recirc_core.settings import Strength, loops_of
@@ -107,6 +107,33 @@ def test_the_verdict_claims_no_more_than_was_shown(raced, interval, after_contro
     assert re.search(words, raced[0].model_copy(update=changes).verdict)
 
 
+@pytest.mark.parametrize("in_doubt", [None, "plain", "temperature", "control", "both"])
+def test_a_gain_holds_only_if_it_holds_against_every_control(raced, in_doubt):
+    result = raced[0]
+
+    def gain(against):
+        interval = (-2, 0.1 if against == in_doubt else -0.1)
+        return result.held_out.model_copy(update={"change_percent": -1, "interval_percent": interval})
+
+    temperature = result.temperature.model_copy(update={"remaining": gain("temperature")})
+    control = result.control.model_copy(update={"remaining": gain("control"), "after_temperature": gain("both")})
+    assert holds_after_controls(gain("plain"), temperature, control) == (in_doubt is None)
+    mixer = mock.Mock(held_out=[mock.Mock(change=gain("plain"), control=control, text=result.held_out_text)])
+    for said, claim in ((formatting.feedback(control), "That much"), (formatting.owed_to_feedback(mixer), "is owed")):
+        assert (claim in said) == (in_doubt not in ("control", "both"))
+
+
+def test_the_surest_slopes_enter_the_race_and_no_destination_crowds_out_the_rest(context):
+    windows = Cutter(context.model, TUNING_PASSAGES, 40).from_start(360, spread=True)
+    sums = np.random.default_rng(0).normal(0, 0.01, (len(windows), 6, 6))
+    sums[:, 1:, 0] -= [1, 2, 4, 8, 16]
+    sums[:, 4, 2] -= 0.3
+    sums[:, 5, 3] += 1
+    entering = race.Race(context, screen.WindowSlopes(windows, sums), 40, "exact")._promising(Strength(), 1)
+    pairs = [(each.source, each.destination) for each in entering]
+    assert (pairs[:4], pairs[-3:]) == ([(5, 0), (4, 0), (3, 0), (4, 2)], [(5, 3), (2, 0), (1, 0)])
+
+
 def test_harm_to_a_task_is_reported_and_withholds_the_recommendation(raced, context):
     setting, tasks = as_intervention(raced[0].setting), tasks_to_check(None, None, 4)[:1]
     broken = tasks_to_check(None, TextFile("items.jsonl", ".jsonl", '{"question": "?"}'), 4)
@@ -115,7 +142,8 @@ def test_harm_to_a_task_is_reported_and_withholds_the_recommendation(raced, cont
     fell = {"items": 369, "plain_accuracy": 107 / 369, "recirculated_accuracy": 44 / 369, "difference": -63 / 369}
     harmed = TaskCheck(results=[check.results[0].model_copy(update=fell | {"p_value": 1e-9, "at_chance": False})])
     assert re.match("Warning: it harms a task.*107 were right plain and 44 with it", str(harmed))
-    helping = raced[0].model_copy(update={"helps": True})
+    helping = raced[0].model_copy(update={"helps": True, "helps_after_controls": True})
+    assert not helping.model_copy(update={"helps_after_controls": False}).recommended
     assert (helping.recommended, helping.model_copy(update={"task_check": harmed}).recommended) == (True, False)
 
 

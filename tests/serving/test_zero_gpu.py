@@ -32,7 +32,7 @@ from recirc_core.models import loading
 from recirc_core.serving import gpu_time, zero_gpu
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.service import Service
-from recirc_core.settings import Strength
+from recirc_core.settings import Strength, combined
 from recirc_core.storage import DiskCache, MemoryCache
 from recirc_core.storage.schemas import Request
 from recirc_core.training.config import MixerConfig, train_config
@@ -210,6 +210,15 @@ def test_a_long_comparison_asks_no_more_than_an_anonymous_visitor_has():
     need = gpu_time.comparison_need(request, 26)
     assert need.wanted > 120
     assert 1.5 * need.duration(gpu_time.spare_seconds(10**10), gpu_time.longest_anonymous_call()) == 120
+
+
+def test_settings_that_force_the_exact_prefill_are_given_its_time():
+    def least(*loops, passes=1):
+        setting = combined([Recirculation(*loop) for loop in loops], passes)
+        return gpu_time.comparison_need(Request(prompt="word " * 600, setting=setting), 26).least
+
+    assert least((9, 4, 0.2), (8, 4, 0.2)) == least((9, 4, 0.4)) > least((9, 4, 0.2))
+    assert least((5, 4, 0.1), passes=2) == least((25, 4, 0.4))
 
 
 def test_a_slice_shrinks_to_what_the_visitor_has_left(running, platform, checkpoint):

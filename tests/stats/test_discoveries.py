@@ -24,7 +24,7 @@ def screened(random, truth, documents):
 
 
 def estimates(sums, sizes, owners):
-    means, reach, groups = grouped_means(sums, sizes, owners)
+    means, reach, groups, _ = grouped_means(sums, sizes, owners)
     return [Estimate(mean, (mean - half, mean + half), groups) for mean, half in zip(means, reach, strict=True)]
 
 
@@ -73,3 +73,10 @@ def test_the_rate_holds_on_measured_cells():
 def test_too_few_windows_give_no_interval_and_no_mark():
     assert grouped_means(np.ones((2, 3)), np.array([9, 9]), np.arange(2)).reach is None
     assert reliable([Estimate(-9, None, None), Estimate(0, (0, 0), 8)]) == [False, False]
+
+
+@pytest.mark.parametrize(("windows", "by_document"), [([2] * 6, True), ([4] * 4, False), ([8] + [1] * 8, False)])
+def test_it_says_whether_it_could_group_by_document(windows, by_document):
+    owners = np.repeat(np.arange(len(windows)), windows)
+    found = grouped_means(np.ones((len(owners), 3)), np.full(len(owners), 9), owners)
+    assert (found.by_document, found.groups) == (by_document, len(windows) if by_document else len(owners))

@@ -63,6 +63,7 @@ def test_only_several_loops_or_passes_need_a_link_of_version_2():
     assert from_link((SAMPLES / "link-v2.txt").read_text().strip(), None) == ("google/gemma-3-1b-pt", several)
     assert from_link(to_link("a/b", several), None) == ("a/b", several)
     assert [to_link("a/b", each)[:4] for each in (LINKED, several)] == ["?v=1", "?v=2"]
+    assert from_link("?v=2&source=4&destination=1&alpha=0.1&passes=3", None)[1].setting.passes == 3
 
 
 @pytest.mark.parametrize(

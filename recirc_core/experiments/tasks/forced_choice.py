@@ -15,7 +15,7 @@ from recirc_core.experiments.tasks.results import TaskResult, task_result
 from recirc_core.jobs import Job, stage
 from recirc_core.models import LoglikelihoodRequest, Tokenizer, every_pair
 from recirc_core.records import Record, count_of
-from recirc_core.settings import whole_number
+from recirc_core.settings import Loops, whole_number
 from recirc_core.stats import Effect, Reply, Trial
 from recirc_core.storage import Cell, Sweep
 
@@ -65,8 +65,11 @@ def task(
     bos: Bos = True,
 ) -> Job[TaskResult | TaskMap]:
     """Compare both sides' accuracy on one of the paper's tasks. Run again, it resumes where it stopped."""
+    if sweep and isinstance(intervention.setting, Loops):  # as a model's preset may be
+        intervention = as_intervention(intervention.setting.loops[0])
+        context.notify(f"A map moves one loop, here at strength {intervention.strength}.")
     if sweep and not intervention.strength:
-        raise InputError("A map moves one loop of a fixed strength, so a mixer or several loops can't be swept.")
+        raise InputError("A map moves one loop of a fixed strength, so a mixer can't be swept.")
     every = task_items(name)
     items = every if limit is None else every[: whole_number("limit", limit, 1)]
     requests = _requests(context.model.tokenizer, items, bos)

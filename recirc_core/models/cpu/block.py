@@ -69,6 +69,6 @@ class FusedBlock(nn.Module):
         if skip:
             hidden, queries, view = hidden[:, skip:], queries[:, :, skip:], view.without_first(skip)
         attended = view.attend(queries, keys, values, self.scale).flatten(2)
-        hidden = self.after_attention(self.output(attended)).add_(hidden)
+        hidden = hidden + self.after_attention(self.output(attended))
         gate, up = self.gate_up(self.before_mlp(hidden)).chunk(2, dim=-1)
-        return self.after_mlp(self.down(self.activation(gate).mul_(up))).add_(hidden)
+        return hidden + self.after_mlp(self.down(self.activation(gate).mul_(up)))

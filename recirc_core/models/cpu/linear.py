@@ -31,6 +31,7 @@ def half_product(rows: Tensor, packed: object) -> Tensor:
 class PackedLinear(nn.Module):
     out_features: int
     bias: Tensor | None
+    nbytes: int  # that a product reads
 
     @property
     def weight(self) -> Tensor:
@@ -61,7 +62,7 @@ class OneDNNLinear(PackedLinear):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self.packed: Tensor = _ONEDNN._reorder_linear_weight(weight, _TYPICAL_ROWS)
-        self.out_features, self.bias = len(weight), bias
+        self.out_features, self.bias, self.nbytes = len(weight), bias, weight.nbytes
 
     @property
     def weight(self) -> Tensor:
@@ -77,7 +78,7 @@ class HalfLinear(PackedLinear):
     def __init__(self, scaled: Tensor, scale: float, bias: Tensor | None, original: Tensor | None = None) -> None:
         super().__init__()
         self.packed = _FBGEMM.linear_prepack_fp16(scaled, bias)
-        self.out_features, self.bias = len(scaled), bias
+        self.out_features, self.bias, self.nbytes = len(scaled), bias, 2 * scaled.numel()
         self.scale, self.original = torch.tensor(scale, dtype=torch.float32), original
 
     @property

@@ -27,6 +27,7 @@ from recirc_core.ui.results.views import problem, render
 from recirc_core.ui.values import Values, loop_buttons, values_of_setting, values_with_another_loop
 
 OWN_SETTING = "Your own setting"
+_IF_LONG_ENOUGH = "Half of your text is held out. A quarter of the tokens named here would double the figure."
 _BUNDLED_TOKENS = round(sum(map(len, TUNING_PASSAGES.texts)) // 4, -2)  # in each half, at four characters to a token
 Cost = tuple[str, Callable[[Throughput], float]]  # a button's label, and the seconds that its job would take
 
@@ -107,7 +108,8 @@ class Status(Choices):
         return min(tokens, _BUNDLED_TOKENS) if self[name] == BUNDLED else tokens
 
     def _detectable(self) -> str:
-        return detectable_gain(self._at_hand("search_text", MORE_TEXT * self["search_budget"]))
+        at_best = detectable_gain(self._at_hand("search_text", MORE_TEXT * self["search_budget"]))
+        return at_best if self["search_text"] == BUNDLED else f"{_IF_LONG_ENOUGH} {at_best}"
 
     def _priced(self, cost: Callable[[], Cost]) -> str | None:
         """None where the job can't run. No time is known until the model has warmed up."""

@@ -75,7 +75,7 @@ def part_of(entry: Entry, index: int) -> Entry:
     result = result_of(entry)
     if entry.kind == "search":
         # With no controls, since opening it must not undo a click on "Use".
-        return map_entry(entry.label.model, entry.layers, result.heatmap)
+        return map_entry(entry.label.model, entry.layers, result.screened_map)
     if entry.kind != "list" or not 0 <= index < len(result.runs):
         raise InputError("That result has no such part.")
     return run_entry(result.runs[index])

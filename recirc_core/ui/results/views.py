@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jinja2
 from markupsafe import Markup, escape
 
+from recirc_core.data import HELD_OUT_PASSAGES
 from recirc_core.experiments import PAPER, formatting
 from recirc_core.experiments.inside import wording
 from recirc_core.experiments.inside.words import bundled_words
@@ -80,6 +81,7 @@ _ENVIRONMENT = jinja2.Environment(
     lstrip_blocks=True,
 )
 _ENVIRONMENT.globals.update(formatting=formatting, count_of=count_of, spans=spans, full_colour=FULL_COLOUR_NATS)
+_ENVIRONMENT.globals.update(held_out_passages=HELD_OUT_PASSAGES.name)
 _ENVIRONMENT.globals.update(curves=curves, heatmap=heatmap, summaries=summaries, training=training)
 _ENVIRONMENT.globals.update(values_of_setting=values_of_setting, macro=lambda *call: Markup(render(*call)))
 _ENVIRONMENT.globals.update(inside=inside, says=wording, words=bundled_words(), paper=PAPER, loops_of=loops_of)
