@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -43,8 +43,8 @@ class Continuation:
 class DecoderReady:
     """What came since the first token was set-up, such as capturing a graph, and is no part of decoding speed."""
 
-    decoder: Decoder | None  # unless a graph has taken over its state
-    rows: Sequence[Continuation]
+    decoder: Decoder | None = field(compare=False)  # unless a graph has taken over its state
+    rows: Sequence[Continuation] = field(compare=False)
 
 
 Events = Generator[int | Prefilled | Chosen | DecoderReady, None, None]

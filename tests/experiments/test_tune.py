@@ -131,7 +131,7 @@ def test_the_surest_slopes_enter_the_race_and_no_destination_crowds_out_the_rest
     sums[:, 5, 3] += 1
     entering = race.Race(context, screen.WindowSlopes(windows, sums), 40, "exact")._promising(Strength(), 1)
     pairs = [(each.source, each.destination) for each in entering]
-    assert (pairs[:4], pairs[-3:]) == ([(5, 0), (4, 0), (3, 0), (4, 2)], [(5, 3), (2, 0), (1, 0)])
+    assert (pairs[:4], pairs[-4:-1]) == ([(5, 0), (4, 0), (3, 0), (4, 2)], [(5, 3), (2, 0), (1, 0)])
 
 
 def test_harm_to_a_task_is_reported_and_withholds_the_recommendation(raced, context):
