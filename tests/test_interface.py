@@ -17,7 +17,7 @@ IDS, SETTING = tiny.random_ids(20), Recirculation(4, 1, 0.2)
 
 
 def test_the_public_names():
-    assert recirc_core.__all__ == ["Recirculation", "load", "load_mixer"]
+    assert recirc_core.__all__ == ["Loops", "Recirculation", "load", "load_mixer"]
     assert dataclasses.astuple(Recirculation(source=10, destination=4, alpha=0.07)) == (10, 4, 0.07, 1.0, 0)
     with pytest.raises(dataclasses.FrozenInstanceError):
         SETTING.alpha = 1
@@ -34,7 +34,7 @@ def test_the_public_names():
         ({"alpha": 10**400}, "finite"),
         ({"ramp": 10**5000}, "ramp must be from 0"),
         ({"beta": np.ones(2)}, "beta must be a finite"),
-        ({"alpha": 1.5}, "from 0 to 1"),
+        ({"alpha": 1.5}, "from -1 to 1"),
         ({"alpha": "0.1"}, "alpha"),
         ({"beta": "concave"}, "convex"),
         ({"beta": math.inf}, "beta must be a finite"),

@@ -27,6 +27,7 @@ from tests.browser.helpers import (
     result,
     run,
     running_app,
+    screened_cells,
     standing,
     start,
     switch_model,
@@ -204,7 +205,7 @@ def test_the_visitors_own_text(visit, tiny_app, tmp_path):
 
     box(page, "own_pasted").fill("")
     open_tab(page, "Compare")
-    page.get_by_role("button", name="What to measure it on").click()
+    page.get_by_role("button", name="What to screen or measure it on").click()
     page.get_by_role("radio", name="Your own text").check()
     expect(run(page, "map")).to_contain_text("of Mine.CSV (UTF-16), no BOS")
 
@@ -245,5 +246,5 @@ def test_the_strength_curve_and_the_search(visit, tiny_app):
     expect(result(page, "search")).to_contain_text(re.compile("Is it the feedback.*Does it harm answers", re.S))
     use.click()
     press(page, "Show its map on Compare")
-    assert measured_cells(page) == 15
+    assert (screened_cells(page), measured_cells(page)) == (15, 0)
     expect(compare(page, "With it").locator(".of-setting")).to_have_text(found)

@@ -219,7 +219,7 @@ def test_results_in_words(recirc, tmp_path):
     assert "Upper bound" in recirc.errors
     assert "with looping" in recirc("looping", "--max-tokens", 140)
     assert "Recirculating only" in recirc("tokens", "--position", 4, "--max-tokens", 40)
-    assert "Word classes" in recirc("tokens", "--max-tokens", 40, "--samples", 4)
+    assert "Word classes" in recirc("tokens", "--max-tokens", 160, "--samples", 4)
     assert "LongPPL" in recirc("corpora", "--max-tokens", 200)
 
 
