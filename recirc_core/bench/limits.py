@@ -23,7 +23,7 @@ def limits(timings: Timings) -> Figures:
     if stack.device.type == "cpu":
         products["packed"] = partial(pack(square, None, stack.dtype), square)
     rate = 2 * _SIDE**3 / min(timings.interleaved(products).values())
-    jobs = {
+    jobs: dict[str, Callable[[], object]] = {
         "prefill, plain": partial(timings.first_token, None, "auto"),
         "prefill, auto": partial(timings.first_token, setting, "auto"),
         "scoring, plain": partial(timings.model.token_losses, timings.ids, None),

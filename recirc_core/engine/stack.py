@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -71,10 +72,9 @@ class Stack:
         kind, block = self.kinds[index], self.blocks[index]
         rotation, view = rows.rotations[kind], (index, rows.views[kind], cache)
         if self.fused:
-            output: Tensor = block.forward(hidden, rotation, view, skip)
-            return output
+            return cast(Tensor, block.forward(hidden, rotation, view, skip))
         place = {"position_ids": rows.positions, "position_embeddings": rotation, "attention_mask": None}
-        output = block(hidden, **place, recirculation=view)
+        output: Tensor = block(hidden, **place, recirculation=view)
         return output[:, skip:]
 
     def run(self, blocks: range, hidden: Tensor, rows: Rows, cache: KVCache | None) -> Tensor:

@@ -33,8 +33,8 @@ class FusedBlock(nn.Module):
         self.head_width, self.scale = attention.head_dim, attention.scaling
         self.heads = attention.q_proj.out_features // self.head_width
         self.key_heads = attention.k_proj.out_features // self.head_width
-        groups = (attention.q_proj, attention.k_proj, attention.v_proj), (attention.o_proj,)
-        groups += (mlp.gate_proj, mlp.up_proj), (mlp.down_proj,)
+        groups = [[attention.q_proj, attention.k_proj, attention.v_proj], [attention.o_proj]]
+        groups += [[mlp.gate_proj, mlp.up_proj], [mlp.down_proj]]
         self.linears = nn.ModuleList(_joined(*group) for group in groups)
         self.query_key_value, self.output, self.gate_up, self.down = (each.forward for each in self.linears)
         self.activation = gelu_tanh if type(mlp.act_fn).__name__ == "GELUTanh" else mlp.act_fn.forward
