@@ -18,9 +18,10 @@ def validated(kind: type[Validated], **values: object) -> Validated:
     try:
         return kind(**values)
     except ValidationError as error:
-        name, problem = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+        problem = error.errors()[0]["msg"]
         if problem.startswith("Value error, "):
             raise InputError(problem.removeprefix("Value error, ")) from None
+        name = str(error.errors()[0]["loc"][0])
         title = getattr(kind.model_fields.get(name), "title", None) or name.replace("_", " ")
         raise InputError(f"The {title} {problem.replace('Input should', 'must')}.") from None
 

@@ -52,7 +52,7 @@ def measure(page, context, setting):
     for name, value in {"prompt": PROMPT, "source": setting.source, "destination": setting.destination}.items():
         box(page, name).fill(str(value))
     box(page, "alpha").fill(str(setting.alpha))
-    page.get_by_role("button", name="Answer length and randomness").click()
+    page.get_by_role("button", name="answer length and randomness").first.click()
     ways = {"page": lambda n: on_the_page(page, n), "script": lambda n: in_a_script(context, setting, n)}
     seconds = defaultdict(list)
     for _ in range(1 + REPEATS):  # The first warms up, and leaves the scores in both caches.

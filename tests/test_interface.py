@@ -10,7 +10,7 @@ import torch
 
 import recirc_core
 from recirc_core import Recirculation
-from recirc_core.engine.decoding import Sampler
+from recirc_core.engine.sampling import Sampler
 from tests import tiny
 
 IDS, SETTING = tiny.random_ids(20), Recirculation(4, 1, 0.2)
@@ -113,7 +113,7 @@ def test_sampling_follows_the_tempered_distribution():
 @pytest.mark.parametrize("stop", [tiny.EOS, tiny.END_OF_TURN])
 def test_generation_ends_before_a_stop_token(chat_model, stop):
     script = iter([7, tiny.PAD, stop, 9])
-    with mock.patch("recirc_core.models.generation.Sampler", return_value=lambda _: torch.tensor([[next(script)]])):
+    with mock.patch("recirc_core.models.generation.Sampler", return_value=lambda *_: torch.tensor([[next(script)]])):
         assert chat_model.generate(IDS, SETTING) == [7, tiny.PAD]
 
 

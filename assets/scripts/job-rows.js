@@ -20,7 +20,7 @@ export function showJobs(parent, shown) {
     const bar = row.querySelector("progress");
     bar.hidden = !running;
     typeof job.fraction === "number" ? bar.setAttribute("value", job.fraction) : bar.removeAttribute("value");
-    setText(button("resume"), job.kind === "compare" ? "Start again" : "Go on");
+    setText(button("resume"), ["compare", "chat"].includes(job.kind) ? "Start again" : "Go on");
     button("stop").hidden = !running;
     button("resume").hidden = !canResume;
     button("keep").hidden = !(canResume && job.kind === "train" && job.progressed);

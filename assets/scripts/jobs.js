@@ -9,7 +9,7 @@ import { get, getAll, put } from "./storage.js";
 
 const POLL_PATIENCE = 15_000;
 // A new one of these takes over from one that is still running.
-const QUICK = ["compare", "meter", "lens", "ripple"];
+const QUICK = ["compare", "odds", "chat_odds", "meter", "lens", "ripple"];
 const ARRIVAL_PATIENCE = 20_000;
 
 export const jobs = new Map();
@@ -29,17 +29,20 @@ export async function restoreJobs() {
   follow();
 }
 
-/** `onlyNow` has values for this job alone, which the controls don't take on. */
-export function start(kind, onlyNow = {}) {
+/** `onlyNow` has values for this job alone, which the controls don't take on. It goes on from the entry `onto`, if any. */
+export function start(kind, onlyNow = {}, onto = undefined) {
   const controls = controlsFor(kind, onlyNow);
   const place = placeOf(kind, controls);
   const earlier = [...jobs.values()].filter((job) => job.place === place);
-  const same = (job) => job.state === "running" && JSON.stringify(job.controls) === JSON.stringify(controls);
+  const same = (job) =>
+    job.state === "running" &&
+    JSON.stringify(job.controls) === JSON.stringify(controls) &&
+    job.onto?.result === onto?.result;
   if (earlier.some(same)) return;
   // A stopped training holds steps that only it can go on from. Other jobs resume from the cache.
   const outdone = (job) => QUICK.includes(kind) || (job.state !== "running" && !(kind === "train" && job.progressed));
   for (const job of earlier.filter(outdone)) dismiss(job);
-  resume({ id: randomId(), attempt: 0, kind, place, controls });
+  resume({ id: randomId(), attempt: 0, kind, place, controls, onto });
 }
 
 /** Measures the picked cell of a screened map. The map gains it in place, so clicks don't fill History. */
@@ -69,7 +72,8 @@ export async function resume(job, endHere = false) {
   await save(job);
   try {
     const { id, kind, controls } = job;
-    const soFar = job.onto?.result ?? (kind === "list" && entries.has(id) ? (await whole(id)).result : "");
+    const soFar =
+      job.onto?.result ?? (["list", "vote"].includes(kind) && entries.has(id) ? (await whole(id)).result : "");
     const request = { visitor, id, name: nameOf(job), kind, controls, so_far: soFar, end_here: endHere };
     app.gradio.begin({ ...request, resumes: Boolean(job.progressed), mixer_path: await mixerPath(job) });
     job.awaitedUntil = Date.now() + ARRIVAL_PATIENCE;
@@ -125,9 +129,10 @@ async function hear(job, report) {
 
 async function receive(job, entry, html) {
   for (const name of app.bulky) if (name in entry.controls) entry.controls[name] = fingerprint(job.controls[name]);
-  if (job.onto) entry.controls = job.onto.controls;
+  if (job.controls.one_cell) entry.controls = job.onto.controls;
+  if (job.kind === "chat" && job.onto && entry.finished) return takeTurn(job, entry);
   if (entry.finished || app.actions[job.kind].keepsPartial) {
-    await (job.onto ? replace : keep)({ ...entry, html });
+    await (job.controls.one_cell ? replace : keep)({ ...entry, html });
     if (heldAt(job.place).job === job.id) hold(job.place, { entry: job.id });
   } else {
     unkept.set(job.id, entry);
@@ -136,10 +141,18 @@ async function receive(job, entry, html) {
   if (!job.progressed) await save(Object.assign(job, { progressed: true }));
 }
 
+/** The longer conversation takes the place of the one that it went on from, unless another tab has changed that. */
+async function takeTurn(job, entry) {
+  const unchanged = (await whole(job.onto.id))?.result === job.onto.result;
+  const id = unchanged ? job.onto.id : job.id;
+  await replace({ ...entry, id });
+  if (heldAt(job.place).job === job.id) hold(job.place, { entry: id });
+}
+
 async function end(job, outcome) {
   if (!jobs.has(job.id)) return;
   Object.assign(job, outcome);
-  document.dispatchEvent(new Event("recirc-job-ended"));
+  document.dispatchEvent(new CustomEvent("recirc-job-ended", { detail: job }));
   if (job.state !== "done" && job.kind !== "load") return save(job);
   const entry = entries.get(job.id);
   if (entry && !(isInSight(job.kind, job.place) && heldAt(job.place).entry === job.id)) {

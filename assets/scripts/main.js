@@ -1,4 +1,5 @@
 // Opens the page: brings back the visitor's work, and then follows any link.
+import { startInChat, wireChat } from "./chat.js";
 import { entered, restoreControls, set, updates } from "./controls.js";
 import { on } from "./dom.js";
 import { restoreHistory } from "./history.js";
@@ -16,6 +17,7 @@ import { wireStatus } from "./status.js";
 import { openStorage } from "./storage.js";
 import { wireTokens } from "./tokens.js";
 import { wireTransfer } from "./transfer.js";
+import { wireVote } from "./vote.js";
 
 export async function open(gradio) {
   await connect(gradio);
@@ -23,7 +25,11 @@ export async function open(gradio) {
   window.recirc.updates = updates;
   const [kept] = await Promise.all([restoreControls(), restoreHistory(), restorePlaces()]);
   await restoreJobs();
-  Object.assign(window.recirc, { entered, set, start });
+  Object.assign(window.recirc, {
+    entered,
+    set,
+    start: (kind, only) => (kind.startsWith("chat") ? startInChat : start)(kind, only),
+  });
   for (const wire of [
     wirePanels,
     wireJobRows,
@@ -31,6 +37,8 @@ export async function open(gradio) {
     wireResults,
     wireTokens,
     wireInside,
+    wireChat,
+    wireVote,
     wireTransfer,
     wireStatus,
   ])

@@ -28,7 +28,7 @@ class Panel extends HTMLElement {
     const [row, live, standing, shown] = this.children;
     const job = jobs.get(heldAt(this.place).job);
     const partial = job && unkept.has(job.id) && !entries.has(job.id) ? drawing(job.id) : "";
-    const entry = partial && job.state === "running" ? null : this.entry;
+    const entry = partial && job.state === "running" && job.kind !== "chat" ? null : this.entry;
     showJobs(row, job ? [job] : []);
     live.dataset.state = job?.state ?? "";
     setHtml(live, partial);
@@ -38,10 +38,13 @@ class Panel extends HTMLElement {
 
   mark(standing, entry, job) {
     const [words, goBack, putAway] = standing.children;
-    const moved = entry ? differences(entry.controls) : [];
+    // A conversation labels each of its turns, and the next may well have other choices.
+    const moved = entry && entry.kind !== "chat" ? differences(entry.controls) : [];
     const isStored = entry?.id === stored.get(this.place);
     const earlier =
-      Boolean(entry) && (moved.length > 0 || Boolean(job && !job.onto && job.id !== entry.id && entry.label.text));
+      Boolean(entry) &&
+      (moved.length > 0 ||
+        Boolean(job && !(job.onto && job.kind !== "chat_odds") && job.id !== entry.id && entry.label.text));
     const names = new Intl.ListFormat("en").format(moved.map((name) => app.labels[name]));
     const about = moved.length
       ? `This result is not for the ${names} that you have now.`
@@ -65,6 +68,6 @@ export function wirePanels() {
   on("click", "[data-go-back]", (button) => setUndoably(without(app.bulky, panelOf(button).entry.controls)));
   on("click", "[data-put-away]", (button) => hold(panelOf(button).place, { entry: null, job: null }));
   onChange(() => {
-    Object.assign(document.body.dataset, { method: values.method, view: values.inside_tab });
+    Object.assign(document.body.dataset, { method: values.method, view: values.inside_tab, list: values.list_source });
   });
 }

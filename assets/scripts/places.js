@@ -6,7 +6,7 @@ import { offerUndo } from "./notices.js";
 import { app } from "./server.js";
 import { getAll, put } from "./storage.js";
 
-const TYPED = ["prompt", "inside_text", "word", "sentences_1", "sentences_2"];
+const TYPED = ["prompt", "system", "chat_message", "chat_system", "inside_text", "word", "sentences_1", "sentences_2"];
 
 const places = new Map();
 /** The ids of what each model opens on, by place. */

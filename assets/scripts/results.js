@@ -1,8 +1,9 @@
 // What can be done in a drawn result. Each acts on the stored entry that it stands in.
-import { set } from "./controls.js";
+import { answerAgain } from "./chat.js";
+import { set, values, watchControls } from "./controls.js";
 import { byId, on, onChange, saveFile, setText } from "./dom.js";
 import { amend, find, keep, whole, zipOf } from "./history.js";
-import { showBeside } from "./history-view.js";
+import { showBeside, showHistory } from "./history-view.js";
 import { measureCell, start } from "./jobs.js";
 import { attempt } from "./notices.js";
 import { canOpen, open, setUndoably } from "./places.js";
@@ -24,12 +25,15 @@ export function wireResults() {
     if ("tab" in changes)
       setTimeout(() => byId("tab").scrollIntoView({ block: innerWidth < PHONE_WIDTH ? "start" : "nearest" }), 100);
   });
-  onClick("[data-part]", async (button) => {
-    const part = await ask("part", { entry: await whole(idOf(button)), index: Number(button.dataset.part) });
-    await keep(part);
-    canOpen(part) && !button.closest("#history") ? open(part) : showBeside([part.id]);
+  onClick("[data-its-map]", async (button) => {
+    const map = await ask("map_of", { entry: await whole(idOf(button)) });
+    await keep(map);
+    canOpen(map) && !button.closest("#history") ? open(map) : showBeside([map.id]);
   });
+  onClick("[data-go-on]", goOn);
   onClick("[data-example]", (chip) => {
+    if (!byId("history").hidden) showHistory(false);
+    if (chip.closest(".result")) scrollTo(0, 0);
     setUndoably(JSON.parse(chip.dataset.example));
     start("compare", JSON.parse(chip.dataset.onlyNow));
   });
@@ -37,8 +41,27 @@ export function wireResults() {
     set({ ...detail, model: result.dataset.model });
     if (detail.screened && result.closest("#map-panel")) attempt(() => measureCell(result.dataset.entry));
   });
+  // The start of one prompt's answer means nothing for another.
+  watchControls((names, before) => {
+    if (values.prompt !== before.prompt && !names.includes("answer_start")) set({ answer_start: "" });
+  });
   wirePins();
   wireLinks();
+}
+
+/** Both sides answer again, from the answer as it stood before a token, and that other token. */
+async function goOn(button) {
+  const entry = await whole(idOf(button));
+  const record = JSON.parse(entry.result);
+  const { request, answers } = record.turns?.[button.closest(".turn").dataset.turn] ?? record;
+  const before = answers.plain.pieces.slice(0, Number(button.closest("[data-answer-at]").dataset.answerAt));
+  const answerStart = (request.answer_start ?? "") + before.join("") + JSON.parse(button.dataset.goOn);
+  if (entry.kind === "chat") return answerAgain(button, { chat_answer_start: answerStart });
+  if (request.messages?.length) throw new Error("Compare holds no earlier turns. Go on with a conversation in Chat.");
+  if (!byId("history").hidden) showHistory(false);
+  setUndoably({ ...entry.controls, model: entry.label.model, answer_start: answerStart, tab: "Compare" });
+  start("compare");
+  byId("prompt").scrollIntoView({ block: "nearest" });
 }
 
 function wirePins() {

@@ -17,6 +17,7 @@ const PICKS = {
     const html = await ask("token", { tokens, index: index - from });
     if (!token.classList.contains("picked")) return;
     const rivals = token.closest(".token-view").querySelector(".rivals");
+    rivals.dataset.answerAt = index - (record.score ?? record).tokens.findIndex(({ role }) => role === "answer");
     setHtml(rivals, html);
     rivals.scrollIntoView({ block: "nearest" });
   },

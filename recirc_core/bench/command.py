@@ -19,9 +19,9 @@ from recirc_core.models import hardware
 from recirc_core.settings import PAPER_ALPHA, Recirculation, Strength, check_layers, combined, parse_beta, parse_loops
 
 USUAL_PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length")
-EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside")
+EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside", "chat")
 PARTS = (*USUAL_PARTS, "limits", "tradeoff", "screen", *EXPERIMENT_PARTS)
-BASELINES = ("stock", "llama.cpp F32", "llama.cpp Q8_0", "plain", "one loop", "short text")
+BASELINES = ("stock", "llama.cpp F32", "llama.cpp Q8_0", "plain", "one loop", "short text", "turn 1")
 _UNITS = {"memory": "GiB", "screen-memory": "GiB", "agreement": "rank correlation"}
 _TRADEOFF_ROW = "  chunk {chunk:4}, {rounds} rounds: {seconds:7.3f} s, largest error {error:.1e} nats"
 
@@ -75,6 +75,7 @@ def bench(
         "sweep": lambda: timings.sweep(cells),
         "limits": lambda: limits(timings),
         "agreement": lambda: experiments.agreement(timings, cells),
+        "chat": lambda: experiments.chat(timings),
         "inside": lambda: experiments.inside(timings),
     }
     for part in PARTS:

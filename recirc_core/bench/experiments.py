@@ -1,5 +1,8 @@
 """The parts that run whole experiments. Unlike the others, they need all of the app's packages."""
 
+import statistics
+from collections import defaultdict
+
 from scipy.stats import spearmanr
 
 from recirc_core.bench.memory import in_fresh_process, take_peak
@@ -9,16 +12,20 @@ from recirc_core.data import Window, Windows
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import Context
+from recirc_core.experiments.chat import take_turn
 from recirc_core.experiments.inside.lens import lens
 from recirc_core.experiments.inside.meter import sense_meter
 from recirc_core.experiments.inside.words import bundled_words
 from recirc_core.experiments.screen import screen_map, screenable
 from recirc_core.experiments.sweep import measure_cells
 from recirc_core.jobs import finish
+from recirc_core.models.hardware import GIB
+from recirc_core.models.prefix_store import PrefixStore
 from recirc_core.settings import Strength
-from recirc_core.storage import DiskCache, MemoryCache
+from recirc_core.storage import DiskCache, MemoryCache, Request
+from recirc_core.storage.conversations import Conversation
 
-INSIDE_TOKENS = 30
+INSIDE_TOKENS, MESSAGE_TOKENS = 30, 32
 
 
 def inside(timings: Timings) -> Figures:
@@ -38,6 +45,23 @@ def inside(timings: Timings) -> Figures:
         return finish(lens(Context(model, MemoryCache()), text, intervention))
 
     return timings.interleaved({"meter": meter, "lens": whole_lens})
+
+
+def chat(timings: Timings) -> Figures:
+    """Seconds to the recirculated side's first token in turns one and ten, with messages of equal length."""
+    model, waits = timings.model, defaultdict[str, list[float]](list)
+    context, ids = Context(model, DiskCache(None), prefixes=PrefixStore(lambda: GIB)), timings.workload.ids(model, 400)
+    for repeat in range(timings.repeats):
+        conversation = Conversation(model=model.checkpoint.name, key=str(repeat))
+        for turn in range(10):
+            message = model.tokenizer.decode(ids[1 + turn * MESSAGE_TOKENS :][:MESSAGE_TOKENS])
+            request = Request(prompt=message, setting=timings.setting, max_new_tokens=MESSAGE_TOKENS)
+            conversation = finish(take_turn(context, conversation, request, may_forget=False))
+        afresh = finish(take_turn(Context(model, DiskCache(None)), conversation.first(9), request, may_forget=False))
+        turns = {"turn 1": conversation.turns[0], "turn 10": conversation.turns[9], "turn 10, afresh": afresh.turns[9]}
+        for name, taken in turns.items():
+            waits[name] += [timing.first_token_seconds] if (timing := taken.answers.recirculated.timing) else []
+    return {name: statistics.median(seconds) for name, seconds in waits.items()}
 
 
 def agreement(timings: Timings, cells: int | None) -> Figures:

@@ -14,6 +14,7 @@ from recirc_core.errors import InputError
 from recirc_core.experiments import Context
 from recirc_core.models import Model, hardware
 from recirc_core.models.loading import load
+from recirc_core.models.prefix_store import PrefixStore
 from recirc_core.serving.catalog import ModelInfo, default_model
 from recirc_core.settings import (
     PAPER_ALPHA,
@@ -39,6 +40,7 @@ class LazyContext(Context):
             if not processes.is_main_process:
                 sys.stdout = io.StringIO()  # All get the whole result, and one prints it.
         self._arguments, self.cache, self.notify = (name, device, dtype), DiskCache.default(), lambda text: warn([text])
+        self.prefixes = PrefixStore()
 
     @cached_property
     def model(self) -> Model:  # type: ignore[override]

@@ -33,6 +33,10 @@ class KVCache:
         self.prefix = prefix  # tokens that it holds already; a prefill into it goes on from them
         self.blocks: dict[int, tuple[Tensor, Tensor]] = {}
 
+    @property
+    def nbytes(self) -> int:
+        return sum(keys.nbytes + values.nbytes for keys, values in self.blocks.values())
+
     def write(self, block: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         if block not in self.blocks:
             shape = (*key.shape[:2], self.capacity, key.shape[3])
@@ -51,9 +55,10 @@ class KVCache:
     @classmethod
     def joined(cls, *caches: "KVCache") -> "KVCache":
         """As one batch. They are emptied block by block, so that no more than one block's keys are held twice."""
-        joined = cls(caches[0].capacity)
+        joined = cls(min(cache.capacity for cache in caches))
         for block in list(caches[0].blocks):
-            keys, values = zip(*(cache.blocks.pop(block) for cache in caches), strict=True)
+            held = ([each[:, :, : joined.capacity] for each in cache.blocks.pop(block)] for cache in caches)
+            keys, values = zip(*held, strict=True)
             joined.blocks[block] = torch.cat(keys), torch.cat(values)
         return joined
 

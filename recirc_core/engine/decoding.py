@@ -81,18 +81,3 @@ def side_by_side(plain: Decoder, recirculated: Decoder, plain_ids: Sequence[int]
     cache = KVCache.joined(*caches)
     mixed = torch.tensor([[False], [True]], device=stack.device).expand(-1, cache.capacity)
     return Decoder(stack, intervention.only_at(mixed), PrefillOutput(pending.z_d, pending), cache, plain.tokens)
-
-
-class Sampler:
-    """Gumbel-max sampling. The noise depends on the seed and the step alone, so two sides with one seed share it."""
-
-    def __init__(self, temperature: float, seed: int, device: torch.device) -> None:
-        self.temperature = temperature
-        self.generator = torch.Generator(device).manual_seed(seed) if temperature else None
-
-    def __call__(self, logits: Tensor) -> Tensor:
-        if self.generator is not None:
-            uniform = torch.rand(logits.shape, generator=self.generator, dtype=logits.dtype, device=logits.device)
-            # Scaling the noise instead of the logits keeps a tiny temperature from overflowing.
-            logits = logits - self.temperature * uniform.log().neg().log()
-        return logits.argmax(-1, keepdim=True)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from recirc_core.engine import ENGINE_VERSION, Intervention
 from recirc_core.jobs import Job, Result, Steps
 from recirc_core.models import Model, hardware
+from recirc_core.models.prefix_store import PrefixStore
 from recirc_core.settings import Prefill
 from recirc_core.storage import DiskCache, Provenance
 
@@ -19,6 +20,7 @@ class Context:
     model: Model
     cache: DiskCache
     notify: Callable[[str], None] = logging.getLogger(__name__).info
+    prefixes: PrefixStore = field(default_factory=PrefixStore)
 
     def provenance(self) -> Provenance:
         return Provenance(

@@ -1,13 +1,18 @@
-"""The one-click examples in assets/examples.toml."""
+"""The one-click examples, in assets/examples.toml and assets/conversations.toml."""
 
 import tomllib
 from dataclasses import dataclass
 from functools import cache
+from itertools import cycle
+from typing import Any
 
 from recirc_core.data import HELD_OUT_PASSAGES
+from recirc_core.data.conversations import Message, Question, Speaker
 from recirc_core.paths import bundled
 from recirc_core.settings import FixedSetting, Recirculation
 from recirc_core.storage import Request
+
+_SPEAKERS: tuple[Speaker, ...] = ("user", "assistant")
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,29 @@ def opening_request(chats: bool, setting: FixedSetting) -> Request:
     return Request(prompt=examples()[0].prompt(chats), setting=setting)
 
 
-@cache
+class ExampleConversation(Question):
+    title: str
+    choices: tuple[str, ...]
+
+
 def examples() -> list[Example]:
-    text = (bundled("assets") / "examples.toml").read_text(encoding="utf-8")
-    return [Example(**entry) for entry in tomllib.loads(text)["example"]]
+    return [Example(**entry) for entry in _read("examples")["example"]]
+
+
+def example_conversations() -> list[ExampleConversation]:
+    def messages(turns: list[str]) -> tuple[Message, ...]:
+        return tuple(Message(role=role, content=text) for role, text in zip(cycle(_SPEAKERS), turns))
+
+    return [
+        ExampleConversation(**each, messages=messages(each["turns"])) for each in _read("conversations")["conversation"]
+    ]
+
+
+def support_questions() -> list[Question]:
+    shop = _read("conversations")["support"]
+    return [Question(prompt=prompt, system=shop["system"], expected=answer) for prompt, answer in shop["questions"]]
+
+
+@cache
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads((bundled("assets") / f"{name}.toml").read_text(encoding="utf-8"))

@@ -5,13 +5,28 @@ from collections.abc import Sequence
 from recirc_core.data import TextUse
 from recirc_core.records import count_of
 from recirc_core.stats import SHORTEST_TO_JUDGE, Change, Effect, FeedbackControl, TemperatureControl
-from recirc_core.storage.schemas import Evaluation, MixerCard, Provenance, Run, Score, Slope, Timing
+from recirc_core.storage.schemas import (
+    Answers,
+    ChoiceOdds,
+    Evaluation,
+    MixerCard,
+    Provenance,
+    Request,
+    Run,
+    Score,
+    Slope,
+    Timing,
+)
 
 NO_BOS_WARNING = (
     "The start-of-text token (BOS) is left out. On Gemma that makes the plain model far worse, and so inflates gains."
 )
 TRAILING_SPACE_WARNING = (
     "The prompt ends in a space, which often derails a model: it expects each word to bring its own. Try without it."
+)
+HOW_ODDS_ARE_COUNTED = (
+    "Each is the probability that the answer begins with exactly that text: the product over its tokens, before any "
+    "temperature or penalty. Capitals count, and a longer text is less likely."
 )
 NOTABLE_OVERLAP = 0.02  # Unrelated texts share a few stock phrases.
 NO_CONTROL = "Its no-feedback control was not trained, so nothing says how much of its effect is owed to feedback."
@@ -111,15 +126,46 @@ def score(result: Score) -> str:
     return "\n".join([*filter(None, lines), f"{result.setting} ({scoring_way(result)}), {machine(result.provenance)}."])
 
 
-def parting(run: Run) -> str:
-    if (answers := run.answers).parting is None:
-        if run.is_cut_off(answers.plain):
+def parting(request: Request, answers: Answers) -> str:
+    if answers.parting is None:
+        if request.cuts_off(answers.plain):
             limit = count_of(len(answers.plain.ids), "token")
             return f"The answers are identical up to the limit of {limit}. They might part later."
         return "The two answers are identical. That is common: a small change seldom alters the chosen word."
     agreed = count_of(answers.parting, "token")
     where = f"agree for {agreed}, then part" if answers.parting else "part at the first token"
     return f"The answers {where}. A different answer is not always a better one."
+
+
+def sampling(request: Request) -> str:
+    parts = {
+        f"temperature {request.temperature:g}, seed {request.seed}": request.temperature,
+        f"top-p {request.top_p:g}": request.temperature and request.top_p != 1,
+        f"repetition penalty {request.repetition_penalty:g}": request.repetition_penalty != 1,
+        "no BOS": not request.bos,
+    }
+    return "".join(f", {part}" for part, applies in parts.items() if applies)
+
+
+def chance(probability: float) -> str:
+    """With enough digits to show a small move."""
+    return f"{probability:.1%}" if probability >= 0.1 else f"{100 * probability:.2g}%" if probability >= 1e-6 else "0%"
+
+
+def coverage(choices: Sequence[ChoiceOdds]) -> str:
+    own = [each for each in choices if not each.within_another]
+    plain, other = sum(each.plain_probability for each in own), sum(each.recirculated_probability for each in own)
+    said = f"Together they cover {chance(plain)} of the plain side's probability, and {chance(other)} of the other's."
+    little = " So the model would mostly begin in some other way, and these odds say little about its answer."
+    return said + little * (max(plain, other) < 0.5)
+
+
+def odds(choices: Sequence[ChoiceOdds]) -> str:
+    lines = [
+        f"{each.text!r}: {chance(each.plain_probability)} plain, {chance(each.recirculated_probability)} recirculated"
+        for each in choices
+    ]
+    return "\n".join([*lines, f"{HOW_ODDS_ARE_COUNTED} {coverage(choices)}"])
 
 
 def held_out(result: Evaluation) -> str:

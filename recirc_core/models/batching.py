@@ -36,30 +36,47 @@ class GenerationRequest(NamedTuple):
     seed: int = 0
     until: tuple[str, ...] = ()  # texts that end it
     ignore_stop_tokens: bool = False
+    top_p: float = 1.0
+    repetition_penalty: float = 1.0
+
+
+class Prefix(NamedTuple):
+    """The start of a text, with its keys and values. It never changes, since whoever goes on from it forks it."""
+
+    ids: Ids = ()
+    cache: KVCache = KVCache(0)
 
 
 class PrefixCache:
     """Prefills batch after batch. It keeps the last prefix, which the next batch mostly shares."""
 
     def __init__(self, stack: Stack, intervention: Intervention | None, schedule: Schedule | None) -> None:
-        self.stack, self.intervention, self.schedule = stack, intervention, schedule
-        self._prefix: Ids = ()
-        self._cache = KVCache(0)
+        self.stack, self.intervention, self.schedule, self.prefix = stack, intervention, schedule, Prefix()
+        # Keys alone can't carry on the pipeline of several passes.
+        self.reuses = not intervention or intervention.passes == 1
+
+    def known(self, ids: Ids) -> int:
+        """How many of them need no reading."""
+        return common_prefix([ids, self.prefix.ids]) * self.reuses
+
+    def extend(self, ids: Ids, wanted: int) -> Steps[PrefillOutput]:
+        """Makes these the prefix. The last `wanted` are read in any case."""
+        known = min(self.known(ids), len(ids) - wanted)
+        longer = self.prefix.cache.fork(known, 1, known + slots_needed(len(ids) - known))
+        new = torch.tensor([ids[known:]], device=self.stack.device)
+        output = yield from prefill(self.stack, new, self.intervention, self.schedule, wanted, longer)
+        self.prefix = Prefix(ids, longer) if self.reuses else Prefix()
+        return output
 
     def prefill(
         self, rows: Sequence[Ids], shared: int, wanted: int, capacity: int = 0
     ) -> Steps[tuple[PrefillOutput, KVCache]]:
         """Rows of one length, whose first `shared` tokens are the same."""
-        if self.intervention and self.intervention.passes > 1:  # Keys alone can't carry on the pipeline of passes.
-            shared = 0
-        stack, prefix = self.stack, rows[0][:shared]
-        if (known := common_prefix([prefix, self._prefix])) < shared:
-            longer = self._cache.fork(known, 1, known + slots_needed(shared - known))
-            new = torch.tensor([prefix[known:]], device=stack.device)
-            yield from prefill(stack, new, self.intervention, self.schedule, 1, longer)
-            self._prefix, self._cache = prefix, longer
+        stack, shared = self.stack, shared * self.reuses
+        if self.known(rows[0][:shared]) < shared:
+            yield from self.extend(rows[0][:shared], 1)
         tokens = torch.tensor([row[shared:] for row in rows], device=stack.device)
-        cache = self._cache.fork(shared, len(rows), max(capacity, shared + slots_needed(tokens.shape[1])))
+        cache = self.prefix.cache.fork(shared, len(rows), max(capacity, shared + slots_needed(tokens.shape[1])))
         schedule = self.schedule if len(rows) < FEWEST_TO_BATCH else None
         return (yield from prefill(stack, tokens, self.intervention, schedule, wanted, cache)), cache
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from recirc_core.engine.decoding import Decoder, Sampler, side_by_side
+from recirc_core.engine.decoding import Decoder, side_by_side
 from recirc_core.engine.graphs import GraphPool
+from recirc_core.engine.sampling import Sampler
 from recirc_core.models.batching import GenerationRequest, PrefixCache
 
 
@@ -31,10 +32,11 @@ class Continuation:
 
     def __init__(self, request: GenerationRequest, ends: Ends, device: torch.device) -> None:
         self.request, self.ids, self.finished = request, list[int](), not request.max_new_tokens
-        self._ends, self._sampler = ends, Sampler(request.temperature, request.seed, device)
+        self._ends = ends
+        self._sampler = Sampler(request.temperature, request.seed, device, request.top_p, request.repetition_penalty)
 
     def extend(self, logits: Tensor) -> int:
-        self.ids.append(int(self._sampler(logits[None])))
+        self.ids.append(int(self._sampler(logits[None], self.request.prompt, self.ids)))
         self.finished = len(self.ids) == self.request.max_new_tokens or self._ends(self.request, self.ids)
         return self.ids[-1]
 
@@ -83,15 +85,14 @@ def generate_batch(
 
 def can_go_together(*sides: DecoderReady | None) -> bool:
     """Not in bfloat16, where a batch rounds otherwise, so that the plain answer would depend on its company."""
-    return all(
-        side and side.decoder and side.decoder.stack.dtype == torch.float32 and not side.rows[0].finished
-        for side in sides
-    )
+    decoders = [side.decoder for side in sides if side and side.decoder and not side.rows[0].finished]
+    at_one_position = len(decoders) == len(sides) and len({decoder.tokens for decoder in decoders}) == 1
+    return at_one_position and decoders[0].stack.dtype == torch.float32
 
 
 @torch.inference_mode()
 def generate_together(*sides: DecoderReady) -> Generator[list[Chosen], None, None]:
-    """Takes over from two streams of one prompt that have chosen equally many tokens. The plain side comes first."""
+    """Takes over from two streams that stand at one position. The plain side comes first."""
     rows, (plain, recirculated) = [side.rows[0] for side in sides], (side.decoder for side in sides if side.decoder)
     decoder = side_by_side(plain, recirculated, [*rows[0].request.prompt, *rows[0].ids[:-1]])
     while writing := [number for number, row in enumerate(rows) if not row.finished]:

@@ -3,17 +3,23 @@
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jinja2 import TemplateError
 from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from recirc_core.errors import InputError
 from recirc_core.models.checkpoints import Checkpoint
 
+NO_TEMPLATE = (
+    "This model has no chat template: it only continues text, and knows no turns or system prompt. "
+    "Choose one that chats, which mostly has “Instruct” or “it” in its name."
+)
 _PLACEHOLDER = "\ue000"  # a private-use character, which no template holds or changes
+_WITHHELD = "\ue001"  # around the number of a message that is tokenized apart from the template
 _UNFINISHED = "\ufffd"  # what part of a character decodes to
 _LONGEST_CHARACTER = 4
 _BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}
@@ -23,11 +29,13 @@ _LOCK = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
+Turns = Sequence[tuple[str, str]]  # each a role and its text
+
 
 @dataclass(frozen=True)
 class Prompt:
     ids: list[int]
-    own: range  # the positions of the user's own text, as against BOS and the chat template
+    own: range  # the positions of the user's last message, as against BOS, the chat template and earlier turns
 
 
 class Tokenizer:
@@ -59,21 +67,30 @@ class Tokenizer:
         ids = start + self.encode(text)
         return Prompt(ids, range(len(start), len(ids)))
 
-    def prompt(self, text: str, bos: bool = True) -> Prompt:
-        return (self.chat_prompt if self.chats else self.plain_prompt)(text, bos)
+    def prompt(self, text: str, bos: bool = True, earlier: Turns = ()) -> Prompt:
+        if earlier and not self.chats:
+            raise InputError(NO_TEMPLATE)
+        return self.chat_prompt(text, bos, earlier) if self.chats else self.plain_prompt(text, bos)
 
-    def chat_prompt(self, text: str, bos: bool = True) -> Prompt:
-        """One user turn in the checkpoint's template, with nothing added."""
-        before, _, after = self._render(_PLACEHOLDER).partition(_PLACEHOLDER)
-        rendered = self._render(text)
+    def chat_prompt(self, text: str, bos: bool = True, earlier: Turns = ()) -> Prompt:
+        """A user's turn after the `earlier` ones, in the checkpoint's template, with nothing added."""
+        withheld = {str(n): said for n, (_, said) in enumerate(earlier) if self._could_pass_for_template(said)}
+        shown = [
+            (role, f"{_WITHHELD}{n}{_WITHHELD}" if str(n) in withheld else said)
+            for n, (role, said) in enumerate(earlier)
+        ]
+        before, _, after = self._render(shown, _PLACEHOLDER).partition(_PLACEHOLDER)
+        rendered = self._render(shown, text)
         start, end = len(before), len(rendered) - len(after)
         whole = self._tokenize(rendered, as_text=False)
         inside = [i for i, (left, right) in enumerate(whole.offset_mapping) if right > start and left < end]
         ids, own = list(whole.input_ids), range(inside[0], inside[-1] + 1) if inside else range(0)
-        if self._special.intersection(ids[own.start : own.stop]):
-            head, tail = (self._tokenize(part, as_text=False).input_ids for part in (before, after))
-            body = self.encode(rendered[start:end])
-            ids, own = head + body + tail, range(len(head), len(head) + len(body))
+        if withheld or self._special.intersection(ids[own.start : own.stop]):
+            head, body = list[int](), self.encode(rendered[start:end])
+            for place, part in enumerate(before.split(_WITHHELD)):
+                head += self.encode(withheld[part]) if place % 2 else self._tokenize(part, as_text=False).input_ids
+            ids = head + body + self._tokenize(after, as_text=False).input_ids
+            own = range(len(head), len(head) + len(body))
         # SmolLM2's BOS also opens every turn. There it is part of the template, and stays.
         if not bos and ids[:1] == self.bos and ids[0] not in ids[1:]:
             return Prompt(ids[1:], range(own.start - 1, own.stop - 1))
@@ -114,11 +131,18 @@ class Tokenizer:
             pieces[-1] += stream.flush()
         return pieces
 
-    def _render(self, text: str) -> str:
-        turn = [{"role": "user", "content": text}]
+    def _could_pass_for_template(self, text: str) -> bool:
+        spelt = self._special.intersection(self._tokenize(text, as_text=False).input_ids)
+        return bool(spelt) or _PLACEHOLDER in text or _WITHHELD in text
+
+    def _render(self, earlier: Turns, text: str) -> str:
+        turns = [{"role": role, "content": content} for role, content in (*earlier, ("user", text))]
         # With thinking on, a short answer or a forced choice would read only the start of a thought.
         options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
-        return str(self._tokenizer.apply_chat_template(turn, **options))
+        try:
+            return str(self._tokenizer.apply_chat_template(turns, **options))
+        except TemplateError as error:
+            raise InputError(f"This model's chat template refuses the conversation: {error}") from error
 
     def _tokenize(self, text: str, as_text: bool) -> Any:
         with _LOCK:

@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 
 from recirc_core.engine.mixing import STRONGEST_PARALLEL
-from recirc_core.experiments.compare import MAX_PROMPT_TOKENS
+from recirc_core.experiments.answering import MAX_PROMPT_TOKENS
 from recirc_core.models.hardware import GIB, zero_gpu_size
 from recirc_core.serving.config import server_config
 from recirc_core.settings import loops_of, passes_of
@@ -72,9 +72,12 @@ def spare_seconds(loaded_bytes: int) -> int:
     return SPARE_SECONDS + round(SECONDS_FOR_A_GIB * loaded_bytes / GIB)
 
 
-def comparison_need(request: Request, layers: int) -> Need:
+def comparison_need(request: Request, layers: int, history: int = 0) -> Need:
     """An allowance, not a measurement: a millisecond for each call of a block, and three characters to a token."""
-    setting, tokens = request.setting, min(len(request.prompt) / 3, MAX_PROMPT_TOKENS) + request.max_new_tokens
+    setting, tokens = (
+        request.setting,
+        min((request.characters + history) / 3, MAX_PROMPT_TOKENS) + request.max_new_tokens,
+    )
     decoding = 2 + 2 * request.max_new_tokens * layers / 1000
     top = layers - 1 if passes_of(setting) > 1 else setting.source  # With more passes, all blocks above keep step.
     exact_prefill = tokens * (top - setting.destination) / 1000

@@ -21,6 +21,7 @@ from recirc_core.experiments import Context, JobSpec
 from recirc_core.jobs import Job, Progress, Result, finish, relay
 from recirc_core.models import Model, fetch, hardware, read_config
 from recirc_core.models.loading import choose_precision, loading
+from recirc_core.models.prefix_store import PrefixStore
 from recirc_core.models.throughput import Throughput, warm_up
 from recirc_core.serving.config import server_config
 from recirc_core.serving.scheduler import TURN_SECONDS, Scheduler
@@ -28,6 +29,7 @@ from recirc_core.storage import DiskCache, Provenance
 
 DEFAULT_BUDGET_SHARE = 0.7
 OVERHEAD = 1.15  # for the tokenizer and the kernels' own buffers
+MOST_PREFIX_BYTES = 2 * hardware.GIB
 IN_USE_SECONDS, LONGEST_WAIT_FOR_ROOM_SECONDS = 3, 20
 _LOADING = Progress("Loading")
 _log = logging.getLogger(__name__)
@@ -83,11 +85,11 @@ class Slot:
             raise copy.copy(self.error) or NoRoom(NoRoom.MESSAGE)
         return model
 
-    def when_warm(self, spec: JobSpec[Result], cache: DiskCache) -> Job[Result]:
+    def when_warm(self, spec: JobSpec[Result], cache: DiskCache, prefixes: PrefixStore | None = None) -> Job[Result]:
         model = self.check_loaded()
         if self.throughput is None:
             self.throughput = yield from warm_up(model)
-        return (yield from spec(Context(model, cache)))
+        return (yield from spec(Context(model, cache, prefixes=prefixes or PrefixStore())))
 
 
 class ModelPool:
@@ -97,6 +99,7 @@ class ModelPool:
         self._room = sum(hardware.gpu_rooms().values()) or hardware.free_memory(self._device)
         self.budget = int(server_config().memory_gib * hardware.GIB or DEFAULT_BUDGET_SHARE * self._room)
         self.slots: dict[str, Slot] = {}
+        self.prefixes = PrefixStore(self._room_for_prefixes)
         self._listing, self._loading = threading.Lock(), threading.Lock()
 
     def load_permanently(self, names: Sequence[str]) -> None:
@@ -121,6 +124,9 @@ class ModelPool:
         used = sum(slot.size for slot in [*self.slots.values()] if slot.name != name)
         if self.holds(name) or not used or used + self._sizes.get(name, math.inf) <= self.budget:
             self.request(name)
+
+    def _room_for_prefixes(self) -> int:
+        return min(self.budget - sum(slot.size for slot in [*self.slots.values()]), MOST_PREFIX_BYTES)
 
     def holds(self, name: str) -> bool:
         slot = self.slots.get(name)
@@ -159,6 +165,7 @@ class ModelPool:
             slot.check_wanted()
             if not self._sealed and not self._make_room(size, comparing=slot.compared_at > -math.inf):
                 return False
+            self.prefixes.trim(needed=size)
             slot.stage = "Loading"
             model = self._run(_loading(slot, dtype))
             # On this thread: a large tokenizer takes seconds, in one step, and touches nothing that jobs share.

@@ -1,7 +1,7 @@
 """What the page calls: run an experiment on an offered model, in turns or on ZeroGPU."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -54,15 +54,19 @@ class Service:
         self.catalog.info(name)
         yield from self.pool.request(name).loading()
 
-    def compare(self, name: str, request: Request, in_bulk: bool = False) -> Job[Run]:
-        """A comparison is the one job that can't resume, and a short one goes before all others."""
+    def compare(self, name: str, request: Request, choices: Sequence[str] = ()) -> Job[Run]:
+        return self.answer(name, partial(run_request, request=request, choices=choices), request)
+
+    def answer(
+        self, name: str, spec: JobSpec[Result], request: Request, history: int = 0, in_bulk: bool = False
+    ) -> Job[Result]:
+        """Writing is the one job that can't resume, and a short one goes first. `history` is in characters."""
         layers = self.catalog.info(name).layers
         check_layers(request.setting.source, layers)
-        spec = partial(run_request, request=request)
-        short = len(request.prompt) <= QUICK_PROMPT_CHARACTERS and request.max_new_tokens <= QUICK_ANSWER_TOKENS
+        short = request.characters <= QUICK_PROMPT_CHARACTERS and request.max_new_tokens <= QUICK_ANSWER_TOKENS
         priority: Priority = "quick" if short and not in_bulk else "medium"
         if self._zero_gpu:
-            return self._zero_gpu.run(name, spec, priority, comparison_need(request, layers))
+            return self._zero_gpu.run(name, spec, priority, comparison_need(request, layers, history))
         return self._in_turns(name, spec, priority, comparing=True)
 
     def run(self, name: str, spec: JobSpec[Result], priority: Priority = "long") -> Job[Result]:
@@ -92,7 +96,7 @@ class Service:
             self._idle.postpone()
             return progress
 
-        job = explaining_memory(slot.when_warm(spec, self._cache))
+        job = explaining_memory(slot.when_warm(spec, self._cache, self.pool.prefixes))
         return (yield from relay(self._scheduler.run(job, priority), note))
 
     def state(self, name: str) -> ModelState:

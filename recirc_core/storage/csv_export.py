@@ -1,5 +1,6 @@
 """Results as tables, and tables as CSV that a spreadsheet won't run."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import fields
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 from recirc_core.settings import FixedSetting, Loops, Recirculation, Strength, write_loops
 from recirc_core.stats import Effect
+from recirc_core.storage.judging import Answered
 from recirc_core.storage.schemas import LossCurve, MixerCard, Run, Score, Sweep
 
 
@@ -46,14 +48,27 @@ def _measured(sweep: Sweep) -> pd.DataFrame:
 
 
 def run_table(runs: Sequence[Run]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"model": run.score.provenance.model, "prompt": run.request.prompt}
-        | _setting(run.request.setting)
-        | run.request.model_dump(include={"temperature", "seed", "bos"})
-        | {"plain_answer": run.answers.plain.text, "recirculated_answer": run.answers.recirculated.text}
-        | {"identical": run.answers.parting is None}
-        | _effect(run.score.change)
-        for run in runs
+    return pd.DataFrame(_compared(run.score.provenance.model, run) | _effect(run.score.change) for run in runs)
+
+
+def list_table(rows: Sequence[Answered]) -> pd.DataFrame:
+    def marks(row: Answered) -> dict[str, object]:
+        return {"expected": row.expected} | {f"{side}_is_right": row.is_right(answer) for side, answer in row.answers}
+
+    return pd.DataFrame(_compared(row.provenance.model, row) | (marks(row) if row.expected else {}) for row in rows)
+
+
+def _compared(model: str, both: Run | Answered) -> dict[str, object]:
+    request, answers = both.request, both.answers
+    earlier = {"messages": json.dumps(request.model_dump()["messages"], ensure_ascii=False)} if request.messages else {}
+    return (
+        {"model": model, "prompt": request.prompt}
+        | _setting(request.setting)
+        | request.model_dump(include={"temperature", "seed", "bos"})
+        | request.newer_options
+        | earlier
+        | {"plain_answer": answers.plain.text, "recirculated_answer": answers.recirculated.text}
+        | {"identical": answers.parting is None}
     )
 
 

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BeforeValidator, Field, JsonValue, NonNegati
 
 from recirc_core.records import Record
 from recirc_core.storage.mixers import TrainedMixer, zipped
-from recirc_core.storage.schemas import LossCurve, MixerCard, Run
+from recirc_core.storage.schemas import LossCurve, MixerCard
 
 EntryId = Annotated[str, Field(pattern=r"^[\w-]{1,100}$")]
 
@@ -47,18 +47,6 @@ class History(Record):
     version: Literal[1] = 1
     entries: list[Entry]
     drafts: dict[str, str] = Field(default_factory=dict)  # what was typed or pasted, by the name of its control
-
-
-class PromptList(Record):
-    """Comparisons of several prompts, as far as they have got."""
-
-    prompts: NonNegativeInt
-    runs: tuple[Run, ...] = ()
-    left_out: tuple[str, ...] = ()  # why, for each prompt that was refused
-
-    @property
-    def done(self) -> int:
-        return len(self.runs) + len(self.left_out)
 
 
 class Training(Record):

@@ -8,16 +8,19 @@ from pydantic import ValidationError
 from recirc_core.errors import InputError
 from recirc_core.settings import FixedSetting, Loops, Strength, parse_loops, write_loops
 from recirc_core.storage.files import first_problem
-from recirc_core.storage.schemas import MixerCard, Request, version_for
+from recirc_core.storage.schemas import OPTIONS_OF_VERSION_2, MixerCard, Request
 
 VERSIONS = ("1", "2")
 
 
 def to_link(model: str, request: Request, view: Mapping[str, str] | None = None) -> str:
     """The part after the page's address. The prompt goes after #, which has no length limit and reaches no log."""
-    query = {"v": version_for(request.setting), "model": model} | _fields_for(request.setting)
-    query |= request.model_dump(exclude={"prompt", "setting"})
-    return f"?{urlencode(query)}#{urlencode({'prompt': request.prompt, **(view or {})}, quote_via=quote)}"
+    if request.messages:
+        raise InputError("A link can't hold the earlier turns of a conversation. Download the run instead.")
+    query = {"v": request.version, "model": model} | _fields_for(request.setting)
+    query |= request.model_dump(exclude={"prompt", "setting", *OPTIONS_OF_VERSION_2})
+    private = {"prompt": request.prompt, **request.newer_options, **(view or {})}
+    return f"?{urlencode(query)}#{urlencode(private, quote_via=quote)}"
 
 
 def fields_of(link: str) -> dict[str, str]:
@@ -35,7 +38,7 @@ def from_link(link: str, find_mixer: Callable[[str, str], MixerCard]) -> tuple[s
     model = fields.get("model", "")
     try:
         setting = find_mixer(model, fields["mixer"]) if "mixer" in fields else _setting_in(fields)
-        request = Request.model_validate(fields | {"setting": setting, "prompt": "unchecked"})
+        request = Request.model_validate(fields | {"setting": setting, "prompt": "unchecked", "messages": ()})
     except ValidationError as error:
         raise InputError(f"This link is damaged: {first_problem(error)}.") from error
     # The prompt is checked when it runs, so a link that lost what follows # still opens its setting.

@@ -1,5 +1,6 @@
 """Results as plain data. `Run`, `Preset` and `MixerCard` are also file formats: docs/interface.md describes them."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Annotated, Literal, Self
 
@@ -16,6 +17,7 @@ from pydantic import (
 )
 
 from recirc_core.data import TextUse, clean
+from recirc_core.data.conversations import Message
 from recirc_core.engine import Intervention
 from recirc_core.errors import InputError
 from recirc_core.models import Variant
@@ -24,6 +26,9 @@ from recirc_core.settings import MAX_SEED, MAX_TEMPERATURE, Loops, Prefill, Reci
 from recirc_core.stats import Change, Effect, FeedbackControl, TemperatureControl
 
 DEFAULT_ANSWER_TOKENS, MAX_ANSWER_TOKENS, MAX_PROMPT_CHARACTERS = 48, 1024, 120_000
+MAX_PENALTY = 10
+OPTIONS_OF_VERSION_2 = {"top_p", "repetition_penalty", "system", "messages", "answer_start"}
+_REPEATED_TOKENS = 12  # Fewer in a row can be a name, or the form of a list.
 
 Role = Literal["own", "template", "answer"]
 Layer = Annotated[int, Field(ge=0, lt=1024)]
@@ -247,15 +252,45 @@ class Request(Record):
     prefill: Prefill = "auto"
     bos: bool = True
     time_exact: bool = False  # also time the exact prefill
+    top_p: float = Field(default=1.0, gt=0, le=1, title="top-p")
+    repetition_penalty: float = Field(default=1.0, gt=0, le=MAX_PENALTY)
+    system: str = ""
+    messages: tuple[Message, ...] = ()  # the turns before the prompt
+    answer_start: str = ""  # given to both sides, which go on from it
 
-    @field_validator("prompt")
+    @field_validator("prompt", "system", "answer_start")
     @classmethod
-    def _within_limits(cls, prompt: str) -> str:
-        if not prompt.strip():
+    def _cleaned(cls, text: str) -> str:
+        return clean(text)
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if not self.prompt.strip():
             raise ValueError("The prompt is empty. Type something first.")
-        if len(prompt) > (limit := MAX_PROMPT_CHARACTERS):
-            raise ValueError(f"The prompt is too long: {len(prompt):,} characters, and the limit is {limit:,}.")
-        return clean(prompt)
+        if self.characters > (limit := MAX_PROMPT_CHARACTERS):
+            raise ValueError(f"The prompt is too long: {self.characters:,} characters, and the limit is {limit:,}.")
+        return self
+
+    @property
+    def earlier(self) -> list[tuple[str, str]]:
+        system = [("system", self.system)] * bool(self.system.strip())
+        return system + [(message.role, message.content) for message in self.messages]
+
+    @property
+    def characters(self) -> int:
+        return len(self.prompt) + len(self.answer_start) + sum(len(text) for _, text in self.earlier)
+
+    @property
+    def newer_options(self) -> dict[str, object]:
+        """Those in use that a reader of version 1 would pass over."""
+        return self.model_dump(include=OPTIONS_OF_VERSION_2, exclude_defaults=True)
+
+    @property
+    def version(self) -> int:
+        return 2 if self.newer_options else version_for(self.setting)
+
+    def cuts_off(self, answer: "Answer") -> bool:
+        return len(answer.ids) >= self.max_new_tokens
 
 
 class Timing(Record):
@@ -264,6 +299,7 @@ class Timing(Record):
     tokens_per_second: NonNegativeFloat | None  # None if the first token was the last
     rounds: list[int]
     timed_tokens: NonNegativeInt | None = None  # that the speed is the median of
+    read_tokens: NonNegativeInt | None = None  # of the prompt: fewer than all, where its start had been read before
 
 
 class Answer(Record):
@@ -274,6 +310,12 @@ class Answer(Record):
     @property
     def text(self) -> str:
         return "".join(self.pieces)
+
+    @property
+    def loops(self) -> bool:
+        """Whether it repeats itself word for word."""
+        runs = [tuple(self.ids[at : at + _REPEATED_TOKENS]) for at in range(len(self.ids) - _REPEATED_TOKENS + 1)]
+        return len(set(runs)) < len(runs)
 
 
 class Answers(Record):
@@ -287,6 +329,41 @@ class Answers(Record):
         return next((index for index, (left, right) in enumerate(pairs) if left != right), None)
 
 
+class Fork(Record):
+    """What each side thought likeliest at one token of the answer."""
+
+    index: NonNegativeInt
+    plain_likeliest: list[tuple[str, float]]
+    recirculated_likeliest: list[tuple[str, float]]
+
+    @classmethod
+    def most_telling(cls, forks: Sequence[Self], request: Request, answers: Answers) -> Self | None:
+        """Where the answers part, or else where they came closest to it."""
+        if answers.parting is not None:
+            return next((fork for fork in forks if fork.index == answers.parting), None)
+        # With dice or a penalty the likeliest token need not win, and the sides part where their odds differ.
+        greedy = not request.temperature and request.repetition_penalty == 1
+        return max(forks, key=lambda fork: fork._runner_up if greedy else fork._shift, default=None)
+
+    @property
+    def _runner_up(self) -> float:
+        return max(side[1][1] / max(side[0][1], 1e-9) for side in (self.plain_likeliest, self.recirculated_likeliest))
+
+    @property
+    def _shift(self) -> float:
+        after = dict(self.recirculated_likeliest)
+        return sum(abs(after.get(text, chance) - chance) for text, chance in self.plain_likeliest)
+
+
+class ChoiceOdds(Record):
+    """How likely each side is to begin its answer with this text."""
+
+    text: str
+    plain_probability: float
+    recirculated_probability: float
+    within_another: bool = False  # whether it begins with another choice, whose probability holds it already
+
+
 class Run(Record):
     format: Literal["recirc-run"] = "recirc-run"
     version: Literal[1, 2] = 1
@@ -295,13 +372,14 @@ class Run(Record):
     answers: Answers
     exact_prefill_seconds: NonNegativeFloat | None
     score: Score
+    choices: tuple[ChoiceOdds, ...] = ()
 
     @field_validator("request", mode="before")
     @classmethod
     def _states_every_option(cls, request: object) -> object:
         """In a stored run, a default would claim something that nobody knows."""
         if isinstance(request, dict):
-            missing = [name for name in Request.model_fields if name not in request]
+            missing = [name for name in Request.model_fields if name not in {*request, *OPTIONS_OF_VERSION_2}]
             if isinstance(setting := request.get("setting"), dict) and "variant" not in setting:
                 loops = setting["loops"] if isinstance(setting.get("loops"), list) else []
                 missing += ["passes"] * ("loops" in setting and "passes" not in setting)
@@ -313,17 +391,15 @@ class Run(Record):
 
     @model_validator(mode="after")
     def _oldest_version_that_holds_it(self) -> Self:
-        vars(self)["version"] = version_for(self.request.setting)
+        vars(self)["version"] = self.request.version
         return self
 
-    def is_cut_off(self, answer: Answer) -> bool:
-        return len(answer.ids) >= self.request.max_new_tokens
-
     @property
-    def parting_token(self) -> Token | None:
-        """The plain answer's token where the answers part. Up to it both sides have read the same text."""
+    def fork(self) -> Fork | None:
+        """From the plain answer's tokens. Up to where the answers part, both sides have read the same text."""
         answer = [token for token in self.score.tokens if token.role == "answer"]
-        return next((token for index, token in enumerate(answer) if index == self.answers.parting), None)
+        forks = [Fork(index=index, **dict(token)) for index, token in enumerate(answer)]
+        return Fork.most_telling(forks, self.request, self.answers)
 
 
 class NamedSetting(Record):

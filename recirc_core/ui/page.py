@@ -15,6 +15,7 @@ from recirc_core.ui.components.setting_bar import setting_bar
 from recirc_core.ui.components.widgets import html
 from recirc_core.ui.server.api import add_endpoints
 from recirc_core.ui.server.calls import Calls
+from recirc_core.ui.tabs.chat import chat_tab
 from recirc_core.ui.tabs.compare import compare_tab
 from recirc_core.ui.tabs.inside import inside_tab
 from recirc_core.ui.tabs.judge import judge_tab
@@ -40,6 +41,7 @@ class Page:
                 tabs: dict[str, Callable[[Form], None]] = {
                     "Compare": partial(compare_tab, prompt=prompt),
                     "Look inside": inside_tab,
+                    "Chat": chat_tab,
                     "Judge": judge_tab,
                     "Lab": lab_tab,
                 }

@@ -39,7 +39,8 @@ def loop_buttons(setting: FixedSetting) -> list[tuple[Recirculation, Values, Val
 
 
 def values_of_request(model: str, request: Request) -> Values:
-    return {"model": model} | values_of_setting(request.setting) | request.model_dump(exclude={"setting", "time_exact"})
+    options = request.model_dump(exclude={"setting", "time_exact", "messages"})
+    return {"model": model} | values_of_setting(request.setting) | options
 
 
 def linked_view(kind: str, controls: Values) -> dict[str, str]:

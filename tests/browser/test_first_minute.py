@@ -36,7 +36,9 @@ def test_it_opens_on_a_stored_example_and_the_first_screen_holds_the_main_job(vi
         ".recirculated .written",
     ):
         expect(page.locator(name)).to_be_in_viewport(ratio=1)
-    expect(page.get_by_role("tab").filter(visible=True)).to_have_text(["Compare", "Look inside", "Judge", "Lab"])
+    expect(page.get_by_role("tab").filter(visible=True)).to_have_text(
+        ["Compare", "Look inside", "Chat", "Judge", "Lab"]
+    )
     assert measured_cells(page) == 30 * 29 / 2
 
 

@@ -43,7 +43,7 @@ def loops(alphas, passes):
 def decoded_logits(model, prompt, text, setting):
     logits = []
 
-    def dictate(step_logits):
+    def dictate(step_logits, *_):
         logits.append(step_logits[0])
         return torch.tensor([[text[prompt + len(logits) - 1]]])
 

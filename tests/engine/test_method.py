@@ -50,7 +50,7 @@ class TestEveryFamily:
         model, prompt, logits = load(checkpoint(family), "cpu"), tiny.random_ids(20), []
         text = prompt + tiny.random_ids(3 * tiny.WINDOW, seed=1)
 
-        def dictate(step_logits):
+        def dictate(step_logits, *_):
             logits.append(step_logits[0])
             return torch.tensor([[text[len(prompt) + len(logits) - 1]]])
 

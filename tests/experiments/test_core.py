@@ -24,7 +24,7 @@ from recirc_core.storage.schemas import Provenance, Request
 from tests import definition, tiny
 
 SETTING, CORPUS = Recirculation(4, 1, 0.2), TUNING_PASSAGES
-TIMED_TOKENS = "recirc_core.experiments.compare.TIMED_TOKENS"
+TIMED_TOKENS = "recirc_core.experiments.answering.TIMED_TOKENS"
 PAIRS = every_pair(tiny.LAYERS, SETTING.strength)
 
 
@@ -233,7 +233,7 @@ class TestCompare:
     def test_the_parting_token_shows_each_sides_choice(self, context):
         run = finish(run_request(context, self.REQUEST.model_copy(update={"temperature": 0})))
         chosen = [context.model.tokenizer.piece(answer.ids[run.answers.parting]) for _, answer in run.answers]
-        assert [run.parting_token.plain_likeliest[0][0], run.parting_token.recirculated_likeliest[0][0]] == chosen
+        assert [run.fork.plain_likeliest[0][0], run.fork.recirculated_likeliest[0][0]] == chosen
 
     def test_only_the_users_own_text_counts(self, chat_model):
         run = finish(run_request(Context(chat_model, DiskCache(None)), self.REQUEST))
@@ -250,7 +250,7 @@ class TestCompare:
                 now[0] += tick
                 return now[0]
 
-            with mock.patch("recirc_core.experiments.compare.time", perf_counter=clock):
+            with mock.patch("recirc_core.experiments.answering.time", perf_counter=clock):
                 job = run_request(context, self.REQUEST.model_copy(update={"time_exact": True}))
                 return finish(relay(job, lambda _: now.append(now.pop() + pause)))
 
@@ -262,7 +262,7 @@ class TestCompare:
     def test_neither_side_always_takes_the_first_step_after_a_pause(self, context):
         log, stream = [], context.model.stream
 
-        def logged(requests, prefixes):
+        def logged(requests, prefixes, shared):
             endless = [request._replace(ignore_stop_tokens=True) for request in requests]
             return relay(stream(endless, prefixes), lambda event: log.append(prefixes.intervention) or event)
 
@@ -274,7 +274,7 @@ class TestCompare:
 
     def test_a_few_slow_steps_leave_the_decoding_speed_as_it_is(self, context):
         readings = itertools.accumulate(1000 if number % 14 == 13 else 1 for number in itertools.count())
-        with mock.patch("recirc_core.experiments.compare.time", perf_counter=readings.__next__):
+        with mock.patch("recirc_core.experiments.answering.time", perf_counter=readings.__next__):
             run = finish(run_request(context, self.REQUEST.model_copy(update={"max_new_tokens": 20})))
         assert [answer.timing.tokens_per_second for _, answer in run.answers] == [1, 1]
 

@@ -24,7 +24,8 @@ from recirc_core.storage.mixers import largest_mixer_bytes, unzip_mixer
 from recirc_core.ui.server.uploads import uploaded
 from recirc_core.ui.values import ADAPTIVE, Values
 
-_REQUEST_OPTIONS = [name for name in Request.model_fields if name not in ("prompt", "setting")]
+# Each tab that writes answers has these for itself.
+ANSWER_OPTIONS = ("system", "max_new_tokens", "temperature", "seed", "top_p", "repetition_penalty")
 
 
 class Choices:
@@ -80,10 +81,13 @@ class Choices:
         """The options for how any text is read."""
         return {"prefill": self["prefill"], "bos": bool(self["bos"])}
 
-    def request(self, prompt: str) -> Request:
-        options = {name: self[name] for name in _REQUEST_OPTIONS}
-        del self.used["time_exact"]  # It adds a line of timing, and changes no result.
-        return validated(Request, prompt=prompt, setting=self.setting(), **options)
+    def request(self, prompt: str, tab: str = "", **given: object) -> Request:
+        """`tab` is what the names of its options begin with. An option that is `given` is not read."""
+        options = {name: self[tab + name] for name in ANSWER_OPTIONS if name not in given} | self.reading() | given
+        return validated(Request, prompt=prompt, **{"setting": self.setting()} | options)
+
+    def with_values(self, changes: Values) -> "Choices":
+        return Choices(self.service, self._menus, self._values | changes, self._mixer_path)
 
     def mixers(self) -> Sequence[MixerCard]:
         info = self.info()

@@ -15,7 +15,7 @@ from recirc_core.records import Record
 from recirc_core.serving.job_table import BackgroundJob, JobTable
 from recirc_core.serving.service import Service
 from recirc_core.storage.history import Entry, Label, Training
-from recirc_core.ui.actions import comparing, experiments, inside, measuring, training
+from recirc_core.ui.actions import chatting, comparing, experiments, inside, judging, measuring, training
 from recirc_core.ui.actions.choices import Choices
 from recirc_core.ui.actions.plan import JobRequest, Plan
 from recirc_core.ui.actions.texts import OWN, PROMPTS
@@ -41,7 +41,11 @@ class Action:
 ACTIONS = {
     "load": Action("Loading", _load),
     "compare": Action("Comparison", comparing.compare),
-    "list": Action("List of prompts", comparing.compare_list, BULKY[2:]),
+    "odds": Action("Answer odds", comparing.odds),
+    "chat": Action("Conversation", chatting.chat),
+    "chat_odds": Action("Answer odds", chatting.chat_odds),
+    "list": Action("List of prompts", judging.compare_list, BULKY[2:]),
+    "vote": Action("Blind vote", judging.blind_vote, BULKY[2:]),
     "map": Action("Map", measuring.make_map, BULKY[:2]),
     "score": Action("Score", measuring.score_text, BULKY[:2]),
     "curve": Action("Strength curve", measuring.draw_curve, BULKY[:2]),
@@ -108,7 +112,7 @@ def _texts_read(data: object) -> Iterator[str]:
     if isinstance(data, dict) and data.keys() == TextUse.model_fields.keys():
         yield data["name"]
     elif isinstance(data, dict):
-        for name in data.keys() - {"setting", "tokens"}:  # A mixer's card has texts of its own.
+        for name in data.keys() - {"setting", "settings", "tokens"}:  # A mixer's card has texts of its own.
             yield from _texts_read(data[name])
     elif isinstance(data, list):
         for each in data:

@@ -6,14 +6,16 @@ from contextlib import suppress
 from typing import Any
 
 from recirc_core.data import TUNING_PASSAGES
+from recirc_core.data.conversations import transcript_in
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import formatting
-from recirc_core.experiments.examples import examples, harmful_setting
+from recirc_core.experiments.examples import example_conversations, examples, harmful_setting
 from recirc_core.experiments.screen import PASSES_IN_A_SCREEN
 from recirc_core.experiments.sweep import DEFAULT_SWEEP_TOKENS, every_strength
 from recirc_core.experiments.tune import MORE_TEXT, detectable_gain, tuning_seconds
 from recirc_core.models import Throughput, every_pair
+from recirc_core.models.tokenizer import NO_TEMPLATE
 from recirc_core.serving.catalog import fits_model
 from recirc_core.serving.service import Service
 from recirc_core.settings import MAX_LOOPS, FixedSetting, loops_of, parse_loops
@@ -22,6 +24,7 @@ from recirc_core.storage.schemas import NamedSetting
 from recirc_core.ui.actions import training
 from recirc_core.ui.actions.choices import Choices
 from recirc_core.ui.actions.experiments import page_entries, takes_text
+from recirc_core.ui.actions.judging import MOST_SETTINGS, kept_settings
 from recirc_core.ui.actions.texts import BUNDLED
 from recirc_core.ui.results.views import problem, render
 from recirc_core.ui.values import Values, loop_buttons, values_of_setting, values_with_another_loop
@@ -44,7 +47,7 @@ class Status(Choices):
     ) -> None:
         """Each mixer comes with the name that its visitor gave it, if any."""
         super().__init__(service, menus, values)
-        model = self.info().name
+        model, self._own_mixers = self.info().name, own_mixers
         named = [("", mixer) for mixer in self.info().mixers] + [
             each for each in own_mixers if fits_model(each[1], model)
         ]
@@ -61,6 +64,8 @@ class Status(Choices):
         shown = {
             "model": render("page.model_status", info, self.service.state(info.name), fallback),
             "examples": render("page.examples", chips, values_of_setting(harmful_setting(info.layers))),
+            "chat-start": render("chat.start", info.chats, NO_TEMPLATE, example_conversations()),
+            "transcript": render("chat.offer_import", transcript_in(self.text("chat_message"))),
             "search": render("page.about_search", self._detectable()),
             "experiment": render("experiment.about", page_entries()[self["experiment"]][1]),
         }
@@ -68,6 +73,7 @@ class Status(Choices):
             setting = self.setting()
         except InputError as error:
             return shown | {"origin": problem(str(error)), "diagram": "", "loops": "", "add-loop": ""}
+        shown["list-settings"] = self._list_settings(setting)
         shown["diagram"] = render("diagram.stack", info.layers, setting)
         if isinstance(setting, MixerCard):
             return shown | {"origin": render("mixer.summary", setting), "loops": "", "add-loop": ""}
@@ -95,6 +101,19 @@ class Status(Choices):
             "mixer": {"choices": mixers},
             "experiment_text": {"interactive": takes_text(page_entries()[self["experiment"]][0])},
         }
+
+    def _list_settings(self, present: FixedSetting | MixerCard) -> str:
+        """The controls' values that take each kept setting off the list, and those that add the present one."""
+        kept, chips = kept_settings(self), []
+        for values in kept:
+            try:
+                name = str(Status(self.service, self._menus, self._values | values, self._own_mixers).setting())
+            except InputError:
+                name = "one that doesn't fit this model"
+            chips.append((name, {"list_settings": json.dumps([each for each in kept if each != values])}))
+        is_new = str(present) not in dict(chips)
+        more = {"list_settings": json.dumps([*kept, values_of_setting(present)])}
+        return render("judge.settings", chips, is_new and present, is_new and len(kept) + 1 < MOST_SETTINGS and more)
 
     def _named(self, setting: FixedSetting | MixerCard) -> NamedSetting | None:
         """The preset that computes the same, in whatever order its loops were picked."""

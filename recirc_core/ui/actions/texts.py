@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Generic, TypeVar
 
-from recirc_core.data import TUNING_PASSAGES, Dataset, TextFile, clean
-from recirc_core.data.dataset import from_files, from_pasted, joined, prompts_of, texts_of
+from recirc_core.data import TUNING_PASSAGES, Dataset, TextFile
+from recirc_core.data.conversations import Question, questions_of
+from recirc_core.data.dataset import from_files, from_pasted, joined, texts_of
 from recirc_core.data.reader import EXCERPT_CHARACTERS, PROSE, name_of, read_file
 from recirc_core.errors import InputError
 from recirc_core.records import count_of
@@ -16,14 +18,15 @@ from recirc_core.ui.server.uploads import uploaded
 BUNDLED, OWN_TEXT, DETECT = "Bundled passages", "Your own text", "Detect it"
 MOST_FILES, MOST_MEGABYTES = 200, 100  # in all the files together, unpacked
 _FILES_PREVIEWED = 5
+Part = TypeVar("Part", str, Question)
 
 
 @dataclass(frozen=True)
-class TextInput:
+class TextInput(Generic[Part]):
     """Four controls, whose names begin with `name`. `split` makes a file's parts, which are called `unit`."""
 
     name: str
-    split: Callable[[TextFile, str | None], list[str]]
+    split: Callable[[TextFile, str | None], list[Part]]
     unit: str
 
     @property
@@ -47,7 +50,7 @@ class TextInput:
                 raise InputError(f"The files are too large: the limit is {MOST_MEGABYTES} MB in all.")
             yield file
 
-    def parts(self, choices: Choices, file: TextFile) -> list[str]:
+    def parts(self, choices: Choices, file: TextFile) -> list[Part]:
         return choices.service.run_between_turns(partial(self.split, file, self.column(choices)))
 
     def preview(self, choices: Choices) -> str:
@@ -60,14 +63,15 @@ class TextInput:
             shown.append(views.problem(str(error)))
         return "".join(shown)
 
-    def _preview_of(self, file: TextFile, parts: list[str]) -> str:
+    def _preview_of(self, file: TextFile, parts: list[Part]) -> str:
+        first = parts[0] if isinstance(parts[0], str) else parts[0].prompt
         if len(parts) == 1 and file.kind in PROSE:
-            return views.render("page.file_preview", file, count_of(len(parts[0]), "character"), file.excerpt)
-        excerpt = file.excerpt if file.encoding else parts[0][:EXCERPT_CHARACTERS]
+            return views.render("page.file_preview", file, count_of(len(first), "character"), file.excerpt)
+        excerpt = file.excerpt if file.encoding else first[:EXCERPT_CHARACTERS]
         return views.render("page.file_preview", file, count_of(len(parts), self.unit), excerpt)
 
 
-OWN, PROMPTS = TextInput("own", texts_of, "text"), TextInput("list", prompts_of, "prompt")
+OWN, PROMPTS = TextInput("own", texts_of, "text"), TextInput("list", questions_of, "prompt")
 
 
 def own_dataset(choices: Choices, pairs: bool = False) -> Dataset:
@@ -82,8 +86,3 @@ def own_dataset(choices: Choices, pairs: bool = False) -> Dataset:
 
 def chosen_dataset(choices: Choices, chooser: str, bundled: Dataset = TUNING_PASSAGES) -> Dataset:
     return bundled if choices[chooser] == BUNDLED else own_dataset(choices)
-
-
-def prompt_list(choices: Choices) -> list[str]:
-    prompts = [line for line in clean(PROMPTS.pasted(choices)).split("\n") if line.strip()]
-    return prompts + [prompt for file in PROMPTS.files(choices) for prompt in PROMPTS.parts(choices, file)]

@@ -1,5 +1,7 @@
 """A box to paste into and a place to upload files, with the boxes that settle a doubt about them."""
 
+from typing import Any
+
 import gradio as gr
 
 from recirc_core.data.decoding import ENCODINGS
@@ -9,7 +11,7 @@ from recirc_core.ui.components.form import Form
 from recirc_core.ui.components.widgets import menu, slot, text_area
 
 
-def text_input(form: Form, of: TextInput, label: str) -> None:
+def text_input(form: Form, of: TextInput[Any], label: str) -> None:
     pasted, files, column, encoding = of.controls
     encodings = [(DETECT, DETECT), *((f"{script} ({name})", name) for name, script in ENCODINGS.items())]
     with gr.Row():

@@ -11,7 +11,8 @@ _IN_BROWSER: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "pri
 _CHECKED_ELSEWHERE = ("model", "mixer")
 # In a sentence, where the label won't do.
 _CALLED = {"bos": "BOS", "own_pasted": "pasted text", "list_pasted": "prompts", "inside_text": "text"}
-_CALLED |= dict.fromkeys(["own_files", "list_files"], "files")
+_CALLED |= dict.fromkeys(["own_files", "list_files"], "files") | {"list_system": "system prompt"}
+_CALLED |= dict.fromkeys(["choices", "chat_choices"], "possible answers")
 _CALLED |= dict.fromkeys(["map_text", "search_text", "experiment_text", "train_text"], "text")
 _CALLED |= dict.fromkeys(["screen_budget", "map_budget", "search_budget", "score_budget"], "length")
 
@@ -59,7 +60,7 @@ class Form:
         labels = {name: _CALLED.get(name) or control.label.lower() for name, control in self.controls.items()}
         buttons = {name: each.value for name, each in self.others.items() if isinstance(each, gr.Button)}
         drafts = [name for name, each in self.controls.items() if isinstance(each, gr.Textbox)]
-        drafts = [name for name in drafts if name not in ("beta", "other_loops")]
+        drafts = [name for name in drafts if name not in ("beta", "other_loops", "list_settings")]
         menus = self.menus | {name: [tab.id for tab in tabs] for name, tabs in self._tabs.items()}
         return {
             "defaults": values | first_tabs,

@@ -7,6 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from recirc_core.errors import InputError
 from recirc_core.experiments import Measured
 from recirc_core.experiments.inside.words import bundled_words, find_word
@@ -14,8 +16,9 @@ from recirc_core.paths import bundled
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.config import server_config
 from recirc_core.storage import MixerCard, Request, Run
-from recirc_core.storage.csv_export import run_table, to_csv
+from recirc_core.storage.csv_export import list_table, run_table, to_csv
 from recirc_core.storage.history import Entry
+from recirc_core.storage.judging import Ballot
 from recirc_core.storage.links import to_link
 from recirc_core.storage.schemas import Token
 from recirc_core.ui.results.entries import view_entry
@@ -43,6 +46,8 @@ def draw(catalog: Catalog, entry: Entry) -> str:
         request = Request.model_construct(prompt=str(entry.controls.get("inside_text", "")), setting=result.setting)
         extra["link"] = _link(catalog, entry.label.model, request, linked_view(entry.kind, entry.controls))
     kept = result is not None and (entry.finished or kind.keeps_partial)
+    if isinstance(result, Ballot):  # Any file would give the sides away.
+        kept = entry.finished and result.is_over
     downloads = [*kind.downloads, REPORT] if kept else []
     return render(f"entry.{entry.kind}", entry, result, downloads, **extra)
 
@@ -68,7 +73,7 @@ def token_details(tokens: Sequence[Token], index: int) -> str:
         elif token.role == "own" or picked.role == "answer":
             at = len(text + token.before) + max(len(token.text) - 1, 0) if place == index else at
             text += token.before + token.text
-    details = render("score.alternatives", picked)
+    details = render("score.alternatives", picked, picked.role == "answer")
     if picked.role == "template":
         return details
     found = find_word(text, at, bundled_words())
@@ -81,10 +86,10 @@ def download(catalog: Catalog, entries: Sequence[Entry], what: str) -> tuple[str
         return "report.html", report([draw(catalog, entry) for entry in entries])
     if what == TABLE:
         runs = [result_of(entry) for entry in entries if entry.kind == "compare"]
-        runs += [run for entry in entries if entry.kind == "list" for run in result_of(entry).runs]
-        if not runs:
+        rows = [row for entry in entries if entry.kind == "list" for row in result_of(entry).rows]
+        if not (runs or rows):
             raise InputError("None of these results is a comparison.")
-        return "runs.csv", to_csv(run_table(runs))
+        return "runs.csv", to_csv(pd.concat([run_table(runs), list_table(rows)]))
     result = result_of(entries[0])
     if what not in (downloads := KINDS[entries[0].kind].downloads):
         raise InputError("That result has no such download.")
@@ -108,6 +113,6 @@ def _link(catalog: Catalog, model: str, request: Request, view: Mapping[str, str
     try:
         if isinstance(request.setting, MixerCard):
             catalog.mixer(model, request.setting.digest)
+        return {"page": server_config().space_page, "address": to_link(model, request, view)}
     except InputError as error:
         return {"problem": str(error)}
-    return {"page": server_config().space_page, "address": to_link(model, request, view)}

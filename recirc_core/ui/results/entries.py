@@ -2,19 +2,23 @@
 
 import base64
 import hashlib
+import secrets
 import zipfile
 from pathlib import Path
 
 from recirc_core.errors import InputError
-from recirc_core.experiments import Measured
+from recirc_core.experiments import Measured, formatting
+from recirc_core.records import count_of
 from recirc_core.serving.catalog import ModelInfo
 from recirc_core.settings import Strength
 from recirc_core.storage import MixerCard, Request, Run, Sweep
+from recirc_core.storage.conversations import Conversation
 from recirc_core.storage.files import as_record, parse_json, read_bytes
 from recirc_core.storage.history import Entry, History, Label, Training
+from recirc_core.storage.judging import Ballot
 from recirc_core.storage.mixers import unzip_mixer
 from recirc_core.ui.results.kinds import result_of
-from recirc_core.ui.values import VIEWS, values_of_request, values_of_setting
+from recirc_core.ui.values import VIEWS, Values, values_of_request, values_of_setting
 
 
 def quoted(text: str, characters: int) -> str:
@@ -23,9 +27,26 @@ def quoted(text: str, characters: int) -> str:
 
 
 def run_label(model: str, request: Request) -> Label:
-    sampling = f", temperature {request.temperature:g}, seed {request.seed}" * bool(request.temperature)
-    setting = f"{request.setting}{sampling}" + ", no BOS" * (not request.bos)
-    return Label(title="Comparison", model=model, setting=setting, text=quoted(request.prompt, 200))
+    before = ["a system prompt"] * bool(request.system.strip())
+    before += [count_of(len(request.messages), "message")] * bool(request.messages)
+    text = quoted(request.prompt, 200) + f", after {' and '.join(before)}" * bool(before)
+    text += f", answered from {quoted(request.answer_start, 60)}" * bool(request.answer_start)
+    return Label(title="Comparison", model=model, setting=f"{request.setting}{formatting.sampling(request)}", text=text)
+
+
+def conversation_label(conversation: Conversation, *next_request: Request) -> Label:
+    requests = [*(turn.request for turn in conversation.turns), *next_request]
+    settings = dict.fromkeys(f"{request.setting}{formatting.sampling(request)}" for request in requests)
+    said = [each.content for each in conversation.opening] + [request.prompt for request in requests] or [""]
+    text = f"{count_of(len(requests), 'turn')}, from {quoted(said[0], 60)}"
+    setting = "a setting for each turn" if len(settings) > 1 else "".join(settings)
+    return Label(title="Conversation", model=conversation.model, setting=setting, text=text)
+
+
+def conversation_entry(conversation: Conversation, controls: Values | None = None) -> Entry:
+    """It gets an id of its own, since it changes with every turn."""
+    label, result = conversation_label(conversation), conversation.model_dump_json()
+    return Entry(id=secrets.token_hex(16), kind="chat", label=label, controls=controls or {}, result=result)
 
 
 def mixer_label(mixer: MixerCard) -> Label:
@@ -70,23 +91,25 @@ def stored_entries(info: ModelInfo) -> dict[str, Entry]:
     return entries | ({"tour": view_entry("tour", info.tour)} if info.tour else {})
 
 
-def part_of(entry: Entry, index: int) -> Entry:
-    """One run of a list, or the map of a search."""
-    result = result_of(entry)
-    if entry.kind == "search":
-        # With no controls, since opening it must not undo a click on "Use".
-        return map_entry(entry.label.model, entry.layers, result.screened_map)
-    if entry.kind != "list" or not 0 <= index < len(result.runs):
-        raise InputError("That result has no such part.")
-    return run_entry(result.runs[index])
+def map_of(entry: Entry) -> Entry:
+    """The map of a search."""
+    if entry.kind != "search" or not entry.finished:
+        raise InputError("That result has no map to open.")
+    # With no controls, since opening it must not undo a click on "Use".
+    return map_entry(entry.label.model, entry.layers, result_of(entry).screened_map)
 
 
 def history_in(path: Path) -> History:
-    """From a History, a run or a mixer. The whole file is checked before any of it is given."""
+    """From a History, a run, a conversation, a vote or a mixer. The whole file is checked before any of it is given."""
     if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
         return History(entries=[_mixer_entry(path)])
     data = parse_json(read_bytes(path), path.name, "History or run")
-    if not isinstance(data, dict) or data.get("format") != "recirc-history":
+    form = data.get("format") if isinstance(data, dict) else None
+    if form == "recirc-conversation":
+        return History(entries=[conversation_entry(as_record(data, path.name, Conversation))])
+    if form == "recirc-vote":
+        return History(entries=[_vote_entry(as_record(data, path.name, Ballot))])
+    if form != "recirc-history":
         return History(entries=[run_entry(as_record(data, path.name, Run))])
     history = as_record(data, path.name, History)
     for number, entry in enumerate(history.entries, 1):
@@ -96,6 +119,13 @@ def history_in(path: Path) -> History:
         except ValueError as error:
             raise InputError(f"Nothing was imported, because of entry {number} of {path.name}. {error}") from error
     return history
+
+
+def _vote_entry(ballot: Ballot) -> Entry:
+    listed, result = ballot.listed, ballot.model_dump_json()
+    model, settings = "".join({row.provenance.model for row in listed.rows}), "; ".join(map(str, listed.settings))
+    label = Label(title="Blind vote", model=model, setting=settings, text=count_of(listed.prompts, "prompt"))
+    return Entry(id=_id(result), kind="vote", label=label, result=result)
 
 
 def _mixer_entry(path: Path) -> Entry:

@@ -12,12 +12,16 @@ from recirc_core.experiments.inside.lens import Lens
 from recirc_core.experiments.inside.meter import SenseReading
 from recirc_core.experiments.inside.ripple import Ripple
 from recirc_core.experiments.inside.tour import Tour
+from recirc_core.experiments.judging import preferred
+from recirc_core.experiments.odds import Odds
 from recirc_core.experiments.registry import Experiment, all_experiments
 from recirc_core.experiments.tune import Tuning
 from recirc_core.storage import Run, Score, Sweep
-from recirc_core.storage.csv_export import cell_table, curve_table, run_table, to_csv, token_table
+from recirc_core.storage.conversations import Conversation, Turn
+from recirc_core.storage.csv_export import cell_table, curve_table, list_table, to_csv, token_table
 from recirc_core.storage.files import first_problem
-from recirc_core.storage.history import Entry, ExperimentResult, PromptList, Training
+from recirc_core.storage.history import Entry, ExperimentResult, Training
+from recirc_core.storage.judging import Ballot, PromptList
 from recirc_core.storage.schemas import Answers
 
 Export = Callable[[Any], tuple[str, str]]  # from a result to a file's name and content
@@ -52,6 +56,16 @@ def _experiment_csv(stored: ExperimentResult) -> tuple[str, str]:
     return f"{experiment.name}.csv", experiment.to_csv(result)
 
 
+def _list_csv(listed: PromptList) -> tuple[str, str]:
+    return "runs.csv", to_csv(list_table(listed.rows))
+
+
+def _vote_csv(ballot: Ballot) -> tuple[str, str]:
+    rows = ballot.listed.rows
+    return "votes.csv", to_csv(list_table(rows).assign(preferred=[preferred(ballot, row) or "" for row in rows]))
+
+
+_ODDS = Kind(Odds, downloads=_as_json("odds"))
 KINDS = {
     "compare": Kind(
         Run,
@@ -61,11 +75,11 @@ KINDS = {
             "Run (JSON)": lambda run: ("run.json", run.model_dump_json()),
         },
     ),
-    "list": Kind(
-        PromptList,
-        downloads={"Table (CSV)": lambda each: ("runs.csv", to_csv(run_table(each.runs)))},
-        keeps_partial=True,
-    ),
+    "odds": _ODDS,
+    "chat": Kind(Conversation, Turn, _as_json("conversation")),
+    "chat_odds": _ODDS,
+    "list": Kind(PromptList, downloads={"Table (CSV)": _list_csv}, keeps_partial=True),
+    "vote": Kind(Ballot, downloads={"Table (CSV)": _vote_csv} | _as_json("vote"), keeps_partial=True),
     "map": Kind(
         Sweep | None,
         downloads={"Cells (CSV)": lambda sweep: ("heatmap.csv", to_csv(cell_table(sweep)))},

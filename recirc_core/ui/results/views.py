@@ -8,17 +8,18 @@ import jinja2
 from markupsafe import Markup, escape
 
 from recirc_core.data import HELD_OUT_PASSAGES
-from recirc_core.experiments import PAPER, formatting
+from recirc_core.data.conversations import transcript_in
+from recirc_core.experiments import PAPER, formatting, judging
 from recirc_core.experiments.inside import wording
 from recirc_core.experiments.inside.words import bundled_words
 from recirc_core.paths import bundled
 from recirc_core.records import count_of
 from recirc_core.settings import loops_of
 from recirc_core.storage import Score
-from recirc_core.ui.plots import curves, heatmap, inside, summaries, training
+from recirc_core.ui.plots import curves, heatmap, inside, odds, summaries, training
 from recirc_core.ui.plots.curves import FULL_COLOUR_NATS
 from recirc_core.ui.plots.figures import visible
-from recirc_core.ui.values import values_of_setting
+from recirc_core.ui.values import values_of_request, values_of_setting
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,10 @@ _ENVIRONMENT = jinja2.Environment(
     lstrip_blocks=True,
 )
 _ENVIRONMENT.globals.update(formatting=formatting, count_of=count_of, spans=spans, full_colour=FULL_COLOUR_NATS)
-_ENVIRONMENT.globals.update(held_out_passages=HELD_OUT_PASSAGES.name)
+_ENVIRONMENT.globals.update(held_out_passages=HELD_OUT_PASSAGES.name, judging=judging, odds_plot=odds.odds_plot)
+_ENVIRONMENT.globals.update(transcript_in=transcript_in, is_text=re.compile(r"(?s)(?!<.+>$|.*(\\x|\ufffd)).").match)
 _ENVIRONMENT.globals.update(curves=curves, heatmap=heatmap, summaries=summaries, training=training)
 _ENVIRONMENT.globals.update(values_of_setting=values_of_setting, macro=lambda *call: Markup(render(*call)))
 _ENVIRONMENT.globals.update(inside=inside, says=wording, words=bundled_words(), paper=PAPER, loops_of=loops_of)
+_ENVIRONMENT.globals.update(values_of_request=values_of_request)
 _ENVIRONMENT.filters.update(explained=explained, visible=visible, has_bytes=re.compile(r"\\x[0-9a-f]{2}|\ufffd").search)

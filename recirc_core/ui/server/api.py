@@ -8,8 +8,11 @@ import gradio as gr
 from pydantic import Field
 
 from recirc_core.data import from_pasted
+from recirc_core.data.conversations import messages_in
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
+from recirc_core.experiments.compare import question_from
+from recirc_core.experiments.odds import checked_choices
 from recirc_core.experiments.score import score as score_text
 from recirc_core.jobs import Job, relay
 from recirc_core.records import Record, validated
@@ -47,7 +50,7 @@ def add_endpoints(service: Service) -> None:
         return combined(first + parse_loops(str(loops or ""), like), passes)
 
     def compare(
-        prompt: str,
+        prompt: str = "",
         source: int | None = None,
         destination: int | None = None,
         alpha: float | None = None,
@@ -62,14 +65,21 @@ def add_endpoints(service: Service) -> None:
         mixer: str = "",
         loops: str = "",
         passes: int = 1,
+        system: str = "",
+        messages: list[dict[str, str]] | None = None,
+        choices: list[str] | None = None,
+        repetition_penalty: float = 1.0,
+        top_p: float = 1.0,
     ) -> Replies:
         """Answer a prompt with and without recirculation. Returns a run, as the page saves it."""
 
         def start() -> Job[Record]:
             setting = setting_of(model, mixer, loops, passes, source, destination, alpha, beta, ramp)
             options = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed, "prefill": prefill}
-            request = validated(Request, prompt=prompt, setting=setting, bos=bos, **options)
-            return service.compare(model, request)
+            options |= {"repetition_penalty": repetition_penalty, "top_p": top_p, "bos": bos}
+            asked = question_from(prompt, system, messages_in(messages or [], "messages"))
+            request = validated(Request, setting=setting, **dict(asked), **options)
+            return service.compare(model, request, checked_choices(choices) if choices else ())
 
         yield from _replies(start)
 

@@ -4,17 +4,22 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, NonNegativeInt
 
+from recirc_core.data.conversations import Question, transcript_in
 from recirc_core.errors import InputError
-from recirc_core.experiments.examples import examples
+from recirc_core.experiments.examples import example_conversations, examples
 from recirc_core.experiments.inside.lens import LensCell
+from recirc_core.records import Record, Validated
 from recirc_core.serving.catalog import fits_model
 from recirc_core.serving.service import Service
 from recirc_core.settings import check_layers
 from recirc_core.storage import MixerCard
+from recirc_core.storage.conversations import Conversation, Side
 from recirc_core.storage.history import Entry, History
+from recirc_core.storage.judging import Ballot, Vote
 from recirc_core.storage.links import fields_of, from_link
 from recirc_core.storage.mixers import MAX_MIXER_BYTES
-from recirc_core.storage.schemas import Token
+from recirc_core.storage.schemas import MAX_PROMPT_CHARACTERS, Token
+from recirc_core.ui.actions.chatting import new_conversation
 from recirc_core.ui.actions.choices import Choices
 from recirc_core.ui.actions.plan import Visitor
 from recirc_core.ui.actions.runner import ACTIONS, BULKY, Runner
@@ -22,7 +27,7 @@ from recirc_core.ui.actions.status import Status
 from recirc_core.ui.actions.texts import OWN, PROMPTS
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.results import drawing, entries, views
-from recirc_core.ui.results.kinds import KINDS
+from recirc_core.ui.results.kinds import KINDS, result_of
 from recirc_core.ui.server.uploads import is_upload, uploaded
 from recirc_core.ui.values import values_of_request, values_of_setting, values_of_view
 
@@ -115,11 +120,49 @@ class Calls:
     def cell(self, cell: LensCell, layer: int, piece: str) -> str:
         return views.render("inside.cell", cell, layer, piece)
 
-    def part(self, entry: Entry, index: int) -> Entry:
-        return entries.part_of(entry, index)
+    def map_of(self, entry: Entry) -> Entry:
+        return entries.map_of(entry)
+
+    def opening(self, model: str, transcript: str, example: NonNegativeInt | None) -> dict[str, Any]:
+        """A conversation that begins with a bundled one's turns, or a transcript's, and the controls to go on with."""
+        if len(transcript) > MAX_PROMPT_CHARACTERS:
+            raise InputError(f"The transcript is too long: the limit is {MAX_PROMPT_CHARACTERS:,} characters.")
+        bundled = example_conversations()[example : example + 1] if example is not None else []
+        given = bundled[0] if bundled else Question.ending(transcript_in(transcript))
+        controls = {"chat_message": given.prompt} | ({"chat_system": given.system} if given.system else {})
+        controls |= {"chat_choices": "\n".join(bundled[0].choices)} if bundled else {}
+        return {"entry": entries.conversation_entry(new_conversation(model, given)), "controls": controls}
+
+    def rewind(self, entry: Entry, turns: NonNegativeInt) -> dict[str, Any]:
+        """A copy of a conversation's first turns, so that the rest is not lost, and the turn that came next."""
+        conversation = _result(entry, Conversation)
+        if turns >= len(conversation.turns):
+            raise InputError("That turn is no longer in this conversation.")
+        copy, undone = conversation.first(turns), conversation.turns[turns].request
+        shorter = entries.conversation_entry(copy, entry.controls) if copy.turns or copy.opening else None
+        return {"entry": shorter, "message": undone.prompt}
+
+    def pick(self, entry: Entry, side: Side | None) -> dict[str, Any]:
+        return self._changed(entry, _result(entry, Conversation).picking(side))
+
+    def vote(self, entry: Entry, vote: Vote | None) -> dict[str, Any]:
+        """None takes the last one back. Once the sides are revealed, no vote changes."""
+        if (ballot := _result(entry, Ballot)).is_over:
+            raise InputError("This vote is over.")
+        votes = (*ballot.votes, vote) if vote else ballot.votes[:-1]
+        return self._changed(entry, ballot.model_copy(update={"votes": votes}))
+
+    def _changed(self, entry: Entry, result: Record) -> dict[str, Any]:
+        return drawing.drawn(self._catalog, entry.model_copy(update={"result": result.model_dump_json()}))
 
     def download(self, entries: Annotated[list[Entry], Field(min_length=1)], what: str) -> tuple[str, str]:
         return drawing.download(self._catalog, entries, what)
 
     def read(self, path: str) -> History:
         return entries.history_in(uploaded(path))
+
+
+def _result(entry: Entry, kind: type[Validated]) -> Validated:
+    if not isinstance(result := result_of(entry), kind):
+        raise InputError("That can't be done with this result.")
+    return result

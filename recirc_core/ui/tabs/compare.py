@@ -2,10 +2,11 @@
 
 import gradio as gr
 
-from recirc_core.experiments.compare import MAX_PROMPT_TOKENS
+from recirc_core.experiments.answering import MAX_PROMPT_TOKENS
 from recirc_core.experiments.sweep import QUICK_SCREEN_TOKENS
-from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, MAX_ANSWER_TOKENS, MAX_PROMPT_CHARACTERS
+from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, MAX_PROMPT_CHARACTERS
 from recirc_core.ui.actions.measuring import QUICK_MAP_TOKENS
+from recirc_core.ui.components.answer_options import answer_options, odds_row, system_prompt
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.components.widgets import budget_picker, html, panel, slot, text_area, text_chooser
 
@@ -20,9 +21,11 @@ def compare_tab(form: Form, prompt: str) -> None:
                 form.start_button("compare", "Compare", min_width=120)
                 form.start_on(box.submit, "compare")
             slot("examples")
-            with gr.Accordion("Answer length and randomness", open=False, elem_id="answer-options"):
+            with gr.Accordion("System prompt, answer length and randomness", open=False, elem_id="answer-options"):
                 _answer_options(form)
             panel("compare")
+            odds_row(form, "")
+            panel("odds")
         with gr.Column(scale=5, min_width=320, elem_id="map-column"):
             panel("map")
             slot("add-loop")
@@ -42,11 +45,9 @@ def _map_options(form: Form) -> None:
 
 
 def _answer_options(form: Form) -> None:
-    with gr.Row():
-        length = f"In tokens, which are words or parts of words: up to {MAX_ANSWER_TOKENS:,}."
-        form.add("max_new_tokens", gr.Number(DEFAULT_ANSWER_TOKENS, label="Answer length", info=length))
-        dice = "0 takes the likeliest word; 1 rolls the dice."
-        form.add("temperature", gr.Number(0, step=0.1, label="Temperature", info=dice))
-        form.add("seed", gr.Number(0, label="Seed", info="Both sides roll the same dice."))
+    system_prompt(form, "")
+    answer_options(form, "", DEFAULT_ANSWER_TOKENS)
+    hint = "Both sides go on from these words. A click on another likely token fills this in."
+    form.add("answer_start", text_area("", label="Start of the answer", info=hint))
     form.add("time_exact", gr.Checkbox(False, label="Also time reading the prompt token by token (the exact prefill)"))
     html("page.limits", MAX_PROMPT_TOKENS, MAX_PROMPT_CHARACTERS)

@@ -1,14 +1,34 @@
-"""Many prompts at once, with both sides' answers in a table."""
+"""Many prompts at once: a blind vote on their answers, or all of them in a table."""
 
-from recirc_core.ui.actions.comparing import MOST_PROMPTS
+import gradio as gr
+
+from recirc_core.ui.actions.judging import BUNDLED_LISTS, MOST_PROMPTS, OWN_LIST
 from recirc_core.ui.actions.texts import PROMPTS
+from recirc_core.ui.components.answer_options import answer_options, system_prompt
 from recirc_core.ui.components.file_input import text_input
 from recirc_core.ui.components.form import Form
-from recirc_core.ui.components.widgets import html, panel
+from recirc_core.ui.components.widgets import html, menu, panel, slot
+
+ANSWER_TOKENS = 64
 
 
 def judge_tab(form: Form) -> None:
-    html("page.about_list", MOST_PROMPTS)
-    text_input(form, PROMPTS, "Prompts, one on each line")
-    form.start_button("list", "Compare them all")
+    html("judge.about")
+    hint = "The bundled lists are model-written, and need a model that chats."
+    form.add("list_source", gr.Radio([OWN_LIST, *BUNDLED_LISTS], value=OWN_LIST, label="List", info=hint))
+    with gr.Column(elem_id="own-list"):
+        text_input(form, PROMPTS, "Prompts, one on each line")
+        html("judge.about_files", MOST_PROMPTS)
+        system_prompt(form, "list_", "System prompt, for those that have none")
+    with gr.Accordion("Answer length, randomness and the number of pairs", open=False):
+        answer_options(form, "list_", ANSWER_TOKENS)
+        sizes = [("Every pair that differs", MOST_PROMPTS), *((f"At most {count}", count) for count in (10, 20, 50))]
+        hint = "It is fixed before the vote, so that stopping at a lucky moment can't make a winner."
+        form.add("vote_pairs", menu(sizes, value=MOST_PROMPTS, label="Pairs to vote on", info=hint))
+    form.add("list_settings", gr.Textbox("", label="Settings", visible="hidden"))
+    slot("list-settings")
+    with gr.Row():
+        form.start_button("vote", "Start a blind vote")
+        form.start_button("list", "Show all answers, labelled", variant="secondary")
+    panel("vote")
     panel("list")

@@ -1,0 +1,28 @@
+"""What conversations have read so far, kept between their turns for as long as there is room."""
+
+import threading
+from collections.abc import Callable, Hashable
+
+from recirc_core.models.batching import Prefix
+
+
+class PrefixStore:
+    def __init__(self, room: Callable[[], int] = int) -> None:
+        """`room` gives the bytes that it may take now. By default it keeps nothing."""
+        self._room, self._kept, self._lock = room, dict[Hashable, Prefix](), threading.Lock()
+
+    def get(self, key: Hashable) -> Prefix:
+        return self._kept.get(key, Prefix())
+
+    def put(self, key: Hashable, prefix: Prefix) -> None:
+        with self._lock:
+            self._kept.pop(key, None)
+            if 0 < prefix.cache.nbytes <= self._room():
+                self._kept[key] = prefix
+        self.trim()
+
+    def trim(self, needed: int = 0) -> None:
+        """Until there is room for so many bytes beside it. The least recently used goes first."""
+        with self._lock:
+            while self._kept and needed + sum(each.cache.nbytes for each in self._kept.values()) > self._room():
+                del self._kept[next(iter(self._kept))]

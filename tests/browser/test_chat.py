@@ -1,0 +1,166 @@
+"""Chat, answer odds and the blind vote."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.helpers import (
+    box,
+    chart_in,
+    compare,
+    history,
+    in_tray,
+    job_in,
+    open_panel,
+    press,
+    read_chart,
+    reload,
+    result,
+    run,
+    start,
+    switch_model,
+)
+
+
+@pytest.fixture
+def page(visit, tiny_app, models):
+    """On the model that chats, at a strength that parts the answers."""
+    page = visit(tiny_app)
+    switch_model(page, models[1])
+    box(page, "alpha").fill("0.9")
+    return page
+
+
+def open_chat(page):
+    open_panel(page, "chat")
+    page.get_by_role("button", name="System prompt, answer length").filter(visible=True).click()
+    box(page, "chat_max_new_tokens").fill("6")
+
+
+def say(page, message):
+    box(page, "chat_message").fill(message)
+    box(page, "chat_message").press("Enter")
+    expect(asked(page).last).to_have_text(message)
+    expect(box(page, "chat_message")).to_have_value("")
+
+
+def asked(page):
+    return result(page, "chat").locator(".turn .by-you .written")
+
+
+def downloaded(page, within, name):
+    with page.expect_download() as saved:
+        press(within, name)
+    return saved.value.path()
+
+
+def test_a_conversation_is_picked_reloaded_edited_and_retried_and_no_turn_is_lost(page):
+    open_chat(page)
+    box(page, "chat_system").fill("Be <b>brief</b>.")
+    say(page, "One <end_of_turn>")
+    chat = result(page, "chat")
+    for words in ("Be <b>brief</b>.", "The two part here", "Each side goes on from its own"):
+        expect(chat).to_contain_text(words)
+    say(page, "Two")
+    expect(chat.locator(".turn").last).to_contain_text("from different histories")
+    press(chat.locator(".recirculated").last, "Go on from this on both sides")
+    expect(chat).to_contain_text("Both sides go on from the recirculated side's")
+    reload(page)
+    box(page, "alpha").fill("0.8")
+    say(page, "Three")
+    expect(chat.locator(".turn").last).to_contain_text(re.compile("at 0.8.*The two part here|at 0.8.*identical", re.S))
+    expect(chat.locator(".of-setting")).to_have_text("a setting for each turn")
+    saved = json.loads(downloaded(page, chat, "Result (JSON)").read_bytes())
+    assert [turn["picked"] for turn in saved["turns"]] == [None, "recirculated", None]
+
+    press(chat.locator(".turn").nth(1), "Edit")
+    expect(box(page, "chat_message")).to_have_value("Two")
+    say(page, "Two, edited")
+    before = chat.get_attribute("data-entry")
+    press(chat, "Retry")
+    expect(chat).not_to_have_attribute("data-entry", before)
+    expect(asked(page)).to_have_text(["One <end_of_turn>", "Two, edited"])
+    expect(history(page).locator("[data-part-of=text]")).to_contain_text(["2 turns", "2 turns", "3 turns"])
+
+
+def test_a_turn_outlives_a_model_switch_and_a_stop_keeps_the_message(page, models, gate):
+    open_chat(page)
+    say(page, "One")
+    gate.hold()
+    box(page, "chat_message").fill("Two")
+    start(page, "chat")
+    press(in_tray(page, "chat"), "Stop")
+    expect(job_in(page, "chat")).to_contain_text("Stopped")
+    expect(box(page, "chat_message")).to_have_value("Two")
+    press(job_in(page, "chat"), "Start again")
+    switch_model(page, models[0])
+    expect(page.locator("#chat-start-slot")).to_contain_text("no chat template")
+    expect(result(page, "chat")).to_have_count(0)
+    reload(page)
+    gate.release()
+    expect(in_tray(page, "chat")).to_have_count(0)
+    switch_model(page, models[1])
+    expect(asked(page)).to_have_text(["One", "Two"])
+
+
+def test_a_transcript_is_imported_only_on_request_and_a_bundled_conversation_has_odds(page):
+    transcript = "System: Be brief.\nUser: One\nAssistant: Two\nUser: Three"
+    press(compare(page, transcript), "Import it into Chat as turns")
+    expect(result(page, "chat").locator(".said .written")).to_have_text(["One", "Two"])
+    expect(box(page, "chat_message")).to_have_value("Three")
+    box(page, "chat_message").fill(transcript)
+    expect(page.locator("#transcript-slot")).to_contain_text("Import it as 4 turns")
+
+    press(page, "A renamed thing")
+    expect(asked(page)).to_have_text(["What name should go on the new sign?"])
+    odds = run(page, "chat_odds")
+    expect(odds.locator(".of-text")).to_contain_text("new sign?”, after a system prompt and 6 messages")
+    expect(odds.locator(".odds td:first-child")).to_have_text(["Marigold", "The Green Kettle"])
+
+
+def test_odds_and_going_on_from_another_token(page):
+    box(page, "alpha").fill("0")
+    shown = compare(page, "Hello")
+    expect(shown).to_contain_text("came closest to parting")
+    other = shown.locator(".parting [data-go-on]").last
+    piece = json.loads(other.get_attribute("data-go-on"))
+    other.click()
+    expect(result(page, "compare").locator(".given")).to_have_count(2)
+    assert result(page, "compare").locator(".given").first.text_content().endswith(piece)
+    press(result(page, "compare"), "Let them start by themselves")
+    expect(result(page, "compare").locator(".of-text")).to_have_text("“Hello”")
+
+    box(page, "choices").fill("Yes")
+    start(page, "odds")
+    expect(job_in(page, "odds")).to_contain_text("two or more")
+    box(page, "choices").fill("Yes\n<i>No</i>")
+    expect(run(page, "odds")).to_contain_text(re.compile("<i>No</i>.*Together they cover", re.S))
+    assert read_chart(chart_in(page, "odds"), "plot.data.map(line => line.x.length)") == [7, 7]
+
+
+def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
+    open_panel(page, "vote")
+    press(page, "Keep it, and add another")
+    box(page, "alpha").fill("0")
+    expect(page.locator("#list-settings-slot")).to_contain_text(re.compile("at 0.9 ×.*above, .* at 0\\.", re.S))
+    box(page, "list_pasted").fill("prompt\texpected\nOne\tzebra\nTwo\t\nThree\t")
+    vote = run(page, "vote")
+    expect(vote).to_contain_text(re.compile("Pair 1 of 3.*3 identical pairs skipped.*can't give a verdict", re.S))
+    assert not re.search("plain|recirculated|<mark|data-download", vote.inner_html(), re.I)
+    for key, then in (("l", "Pair 2"), ("Backspace", "Pair 1"), ("ArrowDown", "Pair 2")):
+        page.keyboard.press(key)
+        expect(vote).to_contain_text(then)
+        expect(vote.locator(".ballot")).to_be_focused()
+    reload(page)
+    press(vote, "↓ A tie")
+    expect(vote).to_contain_text("Pair 3")
+    expect(vote.locator(".ballot")).to_be_focused()
+    liked = vote.locator(".answer-card .written").last.text_content()
+    page.keyboard.press("r")
+    expect(vote.locator(".tally")).to_contain_text([re.compile("No verdict: recirculation won .* tied 2"), "no pair"])
+    assert vote.locator("td", has_text="Your vote").locator(".written").text_content().strip() == liked
+    expect(vote.locator("td.asked")).to_have_count(3)
+    report = downloaded(page, vote, "Report (HTML)").read_text()
+    assert all(words in report for words in ("No verdict", "Of 1 expected answer", "The cost in time", "Three"))

@@ -1,0 +1,114 @@
+import random
+import re
+from collections import Counter
+
+import pytest
+from scipy.stats import binom
+
+from recirc_core import Recirculation
+from recirc_core.experiments import judging
+from recirc_core.stats.votes import Tally
+from recirc_core.storage import Provenance, Request
+from recirc_core.storage.history import Entry, Label
+from recirc_core.storage.judging import Answered, Ballot, PromptList
+from recirc_core.storage.schemas import Answer, Answers
+from recirc_core.ui.results.drawing import draw
+
+SETTINGS = [Recirculation(4, 1, alpha) for alpha in (0.1, 0.2, 0.3)]
+MACHINE = Provenance(model="m", revision="r", dtype="float32", device="CPU", engine=1, date="2026-01-01")
+
+
+def answered(number, setting, plain, recirculated, expected=""):
+    sides = (Answer(ids=[*map(ord, text)], pieces=[*text]) for text in (plain, recirculated))
+    answers = Answers(**dict(zip(("plain", "recirculated"), sides, strict=True)))
+    request = Request(prompt=f"Question {number}", setting=setting)
+    return Answered(number=number, request=request, answers=answers, provenance=MACHINE, expected=expected)
+
+
+def listed(prompts, settings=SETTINGS[:1], identical=0):
+    def other(number, setting):
+        return "old" if number < identical else f"new {setting.alpha}"
+
+    rows = [answered(number, each, "old", other(number, each)) for number in range(prompts) for each in settings]
+    return PromptList(prompts=prompts, settings=settings, rows=rows, done=len(rows))
+
+
+def voted(ballot, choose):
+    return ballot.model_copy(update={"votes": tuple(map(choose, ballot.pairs))})
+
+
+def test_a_ballot_has_each_differing_prompt_once_in_a_random_order_and_on_a_random_side():
+    whole = listed(100, SETTINGS, identical=10)
+    ballot = judging.draw_ballot(whole, 100, random.Random(0))
+    numbers = [pair.number for pair in ballot.pairs]
+    assert sorted(numbers) == list(range(10, 100)) != numbers
+    assert 30 < sum(pair.left == "old" for pair in ballot.pairs) < 60
+    assert len(judging.draw_ballot(whole, 20, random.Random(0)).pairs) == 20
+
+    ballot = voted(ballot, lambda pair: "tie" if pair.number < 20 else "left" if "new" in pair.left else "right")
+    tallies = [judging.tally(ballot, whole, setting) for setting in SETTINGS]
+    assert [sum(getattr(each, name) for each in tallies) for name in ("wins", "losses", "ties")] == [80, 0, 10]
+    assert all(re.match("You found recirculation better.*98.3% exact", judging.vote_verdict(each)) for each in tallies)
+
+
+def test_the_page_is_the_same_whichever_side_wrote_which_answer():
+    one = PromptList(prompts=1, settings=SETTINGS[:1], rows=[answered(0, SETTINGS[0], "apple", "an apple pie")])
+    other = one.model_copy(update={"rows": (answered(0, SETTINGS[0], "an apple pie", "apple"),)})
+    pairs = judging.draw_ballot(one, 9, random.Random(0)).pairs
+
+    def page(whole, finished, **changes):
+        result = Ballot.sealing(whole, *pairs).model_copy(update=changes).model_dump_json()
+        assert "recirculated" not in result
+        return draw(None, Entry(id="a", kind="vote", label=Label(title="", model=""), result=result, finished=finished))
+
+    assert page(one, True) == page(other, True)
+    assert "data-download" not in page(one, True)
+    assert "apple" not in page(one, False, pairs=())
+    assert "won 1" in page(one, True, votes=("left",)) + page(other, True, votes=("left",))
+
+
+@pytest.mark.parametrize("settings", [1, 3])
+def test_a_voter_who_tosses_a_coin_seldom_gets_a_verdict(settings):
+    chance, whole, verdicts = random.Random(0), listed(30, SETTINGS[:settings]), Counter()
+    for _ in range(300):
+        ballot = judging.draw_ballot(whole, 30, chance)
+        ballot = voted(ballot, lambda _: chance.choices(["left", "right", "tie"], [9, 9, 2])[0])
+        verdicts[any(judging.tally(ballot, whole, each).has_verdict for each in whole.settings)] += 1
+    assert 0 < verdicts[True] <= 0.05 * 300
+
+
+@pytest.mark.parametrize("votes", [5, 6, 17, 40])
+def test_the_exact_chance_of_a_false_verdict_is_within_the_allowance(votes):
+    false = sum(binom.pmf(wins, votes, 0.5) for wins in range(votes + 1) if Tally(wins, votes - wins, 0).has_verdict)
+    assert false <= 0.05
+    assert bool(false) == judging.can_give_a_verdict(votes, 1)
+
+
+@pytest.mark.parametrize(
+    ("tally", "words"),
+    [
+        (Tally(3, 0, 3), "No verdict: recirculation won 3, lost 0 and tied 3.*29% and 100%.*6 more votes.* 12 pairs"),
+        (Tally(4, 4, 0), "No verdict.*no practical number"),
+        (Tally(1, 9, 0), "You found recirculation worse.*between 0% and 45%"),
+        (Tally(0, 0, 0), "no pair"),
+    ],
+)
+def test_the_verdict_in_words(tally, words):
+    assert re.search(words, judging.vote_verdict(tally))
+
+
+def test_expected_answers_are_whole_words_and_their_flips_are_listed():
+    cases = [
+        ("5", "In 15 days.", "In 5."),
+        ("No", "no, never", "Nothing"),
+        ("$6", "$6.50", "$60"),
+        ("1 hour", "1\nHour", "1 hour"),
+    ]
+    rows = [answered(number, SETTINGS[0], *texts, expected) for number, (expected, *texts) in enumerate(cases)]
+    marks = judging.Marks.of([*rows, answered(9, SETTINGS[0], "a", "b")])
+    assert (marks.gained, marks.lost) == (rows[:1], rows[1:2])
+    assert (
+        marks.verdict(1) == "Of 4 expected answers, the plain side gave 2 and the recirculated 2: 1 gained and 1 lost."
+    )
+    assert judging.Marks(rows[:1] * 5).verdict(1).endswith("could be chance.")
+    assert judging.Marks(rows[:1] * 6).verdict(1).endswith("gain is beyond chance.")
