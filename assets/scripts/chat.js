@@ -1,12 +1,14 @@
 // Chat. A conversation is one entry, which each turn replaces. Going back makes a copy, so that no turn is lost.
 import { set, values } from "./controls.js";
-import { byId, on } from "./dom.js";
+import { byId, on, onChange } from "./dom.js";
 import { find, keep, replace, whole } from "./history.js";
 import { showHistory } from "./history-view.js";
 import { dismiss, jobs, start } from "./jobs.js";
 import { attempt, notify } from "./notices.js";
 import { heldAt, hold, placeOf, setUndoably } from "./places.js";
 import { app, ask } from "./server.js";
+
+let following = false; // whether the page scrolls along with the turn that is being written
 
 const present = () => heldAt(placeOf("chat"));
 const entryAround = (element) => whole(element.closest("[data-entry]").dataset.entry);
@@ -15,6 +17,7 @@ const entryAround = (element) => whole(element.closest("[data-entry]").dataset.e
 export async function startInChat(kind, onlyNow = {}) {
   const { entry, job } = present();
   if (kind === "chat" && jobs.get(job)?.state === "running") return;
+  following = kind === "chat";
   start(kind, onlyNow, find(entry) && (await whole(entry)));
 }
 
@@ -87,6 +90,13 @@ export function wireChat() {
   document.addEventListener("recirc-job-ended", ({ detail: { kind, state, controls } }) => {
     if (kind !== "chat" || state !== "done") return;
     if (values.chat_message === controls.chat_message) set({ chat_message: "" });
-    if (values.tab === app.places.chat.tab) setTimeout(() => byId("chat_message").scrollIntoView({ block: "nearest" }));
+  });
+  for (const type of ["wheel", "touchmove", "pointerdown"])
+    on(type, "body", () => {
+      following = false;
+    });
+  onChange(() => {
+    if (!following || values.tab !== app.places.chat.tab) return;
+    requestAnimationFrame(() => byId("chat_message").scrollIntoView({ block: "nearest" }));
   });
 }

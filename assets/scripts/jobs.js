@@ -130,7 +130,7 @@ async function hear(job, report) {
 async function receive(job, entry, html) {
   for (const name of app.bulky) if (name in entry.controls) entry.controls[name] = fingerprint(job.controls[name]);
   if (job.controls.one_cell) entry.controls = job.onto.controls;
-  if (job.kind === "chat" && job.onto && entry.finished) return takeTurn(job, entry);
+  if (job.kind === "chat" && job.onto && entry.finished) return takeTurn(job, entry, html);
   if (entry.finished || app.actions[job.kind].keepsPartial) {
     await (job.controls.one_cell ? replace : keep)({ ...entry, html });
     if (heldAt(job.place).job === job.id) hold(job.place, { entry: job.id });
@@ -142,10 +142,11 @@ async function receive(job, entry, html) {
 }
 
 /** The longer conversation takes the place of the one that it went on from, unless another tab has changed that. */
-async function takeTurn(job, entry) {
+async function takeTurn(job, entry, html) {
   const unchanged = (await whole(job.onto.id))?.result === job.onto.result;
   const id = unchanged ? job.onto.id : job.id;
-  await replace({ ...entry, id });
+  await replace({ ...entry, id, html: html.replace(job.id, id) });
+  unkept.delete(job.id);
   if (heldAt(job.place).job === job.id) hold(job.place, { entry: id });
 }
 

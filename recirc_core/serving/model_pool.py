@@ -170,7 +170,7 @@ class ModelPool:
             model = self._run(_loading(slot, dtype))
             # On this thread: a large tokenizer takes seconds, in one step, and touches nothing that jobs share.
             _ = model.tokenizer, model.stop_ids, model.checkpoint.digests
-            self._on_load(running := Context(model, DiskCache(None)).provenance())
+            self._on_load(running := self._run(_provenance(model)))
             slot.where, self._sizes[slot.name] = f"{running.device} in {running.dtype}", size
             slot.touch(comparing=slot.compared_at > -math.inf)
             slot.model, slot.size = model, size
@@ -199,6 +199,12 @@ class ModelPool:
             gc.collect()
             torch.cuda.empty_cache()
         return True
+
+
+def _provenance(model: Model) -> Job[Provenance]:
+    """As a job, since only the thread that runs those has all the cores."""
+    yield _LOADING
+    return Context(model, DiskCache(None)).provenance()
 
 
 def _sizing(config: PreTrainedConfig, device: torch.device, room: int) -> Job[tuple[torch.dtype, int]]:

@@ -111,12 +111,12 @@ def test_a_transcript_is_imported_only_on_request_and_a_bundled_conversation_has
     expect(result(page, "chat").locator(".said .written")).to_have_text(["One", "Two"])
     expect(box(page, "chat_message")).to_have_value("Three")
     box(page, "chat_message").fill(transcript)
-    expect(page.locator("#transcript-slot")).to_contain_text("Import it as 4 turns")
+    expect(page.locator("#transcript-slot")).to_contain_text("Import it as turns")
 
     press(page, "A renamed thing")
-    expect(asked(page)).to_have_text(["What name should go on the new sign?"])
+    expect(asked(page)).to_have_text(["What name should go on the new sign? Give only the name."])
     odds = run(page, "chat_odds")
-    expect(odds.locator(".of-text")).to_contain_text("new sign?”, after a system prompt and 6 messages")
+    expect(odds.locator(".of-text")).to_contain_text("new sign? Give only the name.”, after a system prompt and 6 messages")
     expect(odds.locator(".odds td:first-child")).to_have_text(["Marigold", "The Green Kettle"])
 
 

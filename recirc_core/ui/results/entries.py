@@ -38,7 +38,8 @@ def conversation_label(conversation: Conversation, *next_request: Request) -> La
     requests = [*(turn.request for turn in conversation.turns), *next_request]
     settings = dict.fromkeys(f"{request.setting}{formatting.sampling(request)}" for request in requests)
     said = [each.content for each in conversation.opening] + [request.prompt for request in requests] or [""]
-    text = f"{count_of(len(requests), 'turn')}, from {quoted(said[0], 60)}"
+    turns = len(requests) + sum(each.role == "user" for each in conversation.opening)
+    text = f"{count_of(turns, 'turn')}, from {quoted(said[0], 60)}"
     setting = "a setting for each turn" if len(settings) > 1 else "".join(settings)
     return Label(title="Conversation", model=conversation.model, setting=setting, text=text)
 
