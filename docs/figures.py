@@ -11,7 +11,7 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.serving.catalog import FALLBACK
-from tests.browser.helpers import box, chromium_path, history, open_panel, press, run, running_app
+from tests.browser.helpers import box, chromium_path, history, open_panel, press, result, run, running_app, start
 
 IMAGES = Path(__file__).parent / "images"
 
@@ -45,6 +45,22 @@ def screenshots(page: Page) -> None:
             open_panel(page, view)
             run(page, view)
             between(f"{view}.png", f"#{view}-panel", f"#{view}-panel recirc-chart >> visible=true >> nth=0")
+        open_panel(page, "chat")
+        for turn, message in enumerate(
+            ("My locker is number 47. Suggest a short warm-up.", "Which locker is mine?"), 1
+        ):
+            box(page, "chat_message").fill(message)
+            start(page, "chat")
+            expect(result(page, "chat").locator(".turn")).to_have_count(turn)
+        between("chat.png", "#chat-panel", "#chat-panel")
+        press(page, "A word's meaning, set turns ago")
+        expect(result(page, "chat").locator(".turn")).to_have_count(1)
+        run(page, "chat_odds")
+        between("odds.png", "#chat_odds-panel", "#chat_odds-panel recirc-chart")
+        open_panel(page, "vote")
+        page.get_by_role("radio", name="Support questions").check()
+        run(page, "vote")
+        between("judge.png", "#vote-panel", "#vote-panel")
         open_panel(page, "curve")
         run(page, "curve")
         between("curve.png", "#curve-panel", "#curve-panel")

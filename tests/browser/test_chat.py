@@ -65,6 +65,9 @@ def test_a_conversation_is_picked_reloaded_edited_and_retried_and_no_turn_is_los
         expect(chat).to_contain_text(words)
     say(page, "Two")
     expect(chat.locator(".turn").last).to_contain_text("from different histories")
+    expect(box(page, "chat_message")).to_be_in_viewport()
+    first, second = (int(count) for count in re.findall(r"which read (\d+)", chat.inner_text()))
+    assert second < first
     press(chat.locator(".recirculated").last, "Go on from this on both sides")
     expect(chat).to_contain_text("Both sides go on from the recirculated side's")
     reload(page)
@@ -116,7 +119,9 @@ def test_a_transcript_is_imported_only_on_request_and_a_bundled_conversation_has
     press(page, "A renamed thing")
     expect(asked(page)).to_have_text(["What name should go on the new sign? Give only the name."])
     odds = run(page, "chat_odds")
-    expect(odds.locator(".of-text")).to_contain_text("new sign? Give only the name.”, after a system prompt and 6 messages")
+    expect(odds.locator(".of-text")).to_contain_text(
+        "new sign? Give only the name.”, after a system prompt and 6 messages"
+    )
     expect(odds.locator(".odds td:first-child")).to_have_text(["Marigold", "The Green Kettle"])
 
 

@@ -62,6 +62,31 @@ def test_the_named_endpoints(client, model):
     assert [each.get("layers") for each in client.predict(api_name="/models")] == [6, 4, None]
 
 
+def test_the_endpoint_takes_a_conversation_and_choices(client, models):
+    turns = [{"role": role, "content": role} for role in ("user", "assistant", "user")]
+    given = {
+        "model": models[1],
+        "source": 3,
+        "destination": 1,
+        "alpha": 0.2,
+        "max_new_tokens": 3,
+        "api_name": "/compare",
+    }
+    run = client.predict(messages=turns, system="Be brief.", choices=["Yes", "No"], repetition_penalty=1.3, **given)
+    assert [run["request"][name] for name in ("system", "messages", "repetition_penalty")] == [
+        "Be brief.",
+        turns[:2],
+        1.3,
+    ]
+    assert [each["text"] for each in run["choices"]] == ["Yes", "No"]
+    for bad, cause in (
+        ({"messages": turns[:2]}, "nothing to answer"),
+        ({"prompt": "a", "choices": "Yes"}, "list of texts"),
+    ):
+        with pytest.raises(AppError, match=cause):
+            client.predict(**bad, **given)
+
+
 @pytest.mark.parametrize("endpoint", ["/compare", "/score"])
 @pytest.mark.parametrize(
     ("bad", "cause"),

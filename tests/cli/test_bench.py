@@ -90,3 +90,8 @@ def test_the_gpu_report_sets_figures_beside_goals_and_goes_on_after_a_failure(ch
     ran = gpu_report.benchmark("Tiny", ["--model", checkpoint(), *PAIR, *SMALL, "--device", "cpu"], 200)
     assert ran.count("| met |") + ran.count("| missed |") == len(gpu_report.GOALS)
     assert "out of time" in gpu_report.benchmark("Tiny", [], 0.01)
+
+
+def test_the_benchmark_times_the_first_and_the_tenth_turn(recirc, checkpoint):
+    report = recirc("bench", "--model", checkpoint(chats=True), *PAIR, *SMALL, "--parts", "chat", "--json")
+    assert report["ratios"]["chat"]["turn 10"]["turn 1"] == report["chat"]["turn 10"] / report["chat"]["turn 1"]

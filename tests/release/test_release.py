@@ -48,7 +48,9 @@ def samples(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("command", FLAGS)
 def test_every_flag_is_as_it_was(command):
-    assert differences(FLAGS[command], record.flags_of(build_app())[command]) == []
+    found = differences(FLAGS[command], record.flags_of(build_app())[command])
+    # --messages can now give the prompt.
+    assert found == [(".argument 0.default", None, ""), (".argument 0.required", True, False)] * (command == "compare")
 
 
 @pytest.mark.parametrize("name", SEARCHES)

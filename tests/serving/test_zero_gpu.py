@@ -21,6 +21,7 @@ from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import Paused
 from recirc_core.experiments import Context
+from recirc_core.experiments.chat import take_turn
 from recirc_core.experiments.inside.lens import lens
 from recirc_core.experiments.inside.meter import sense_meter
 from recirc_core.experiments.inside.ripple import ripple
@@ -34,6 +35,7 @@ from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.service import Service
 from recirc_core.settings import Strength, combined
 from recirc_core.storage import DiskCache, MemoryCache
+from recirc_core.storage.conversations import Conversation
 from recirc_core.storage.schemas import Request
 from recirc_core.training.config import MixerConfig, train_config
 from recirc_core.ui.actions.experiments import page_options
@@ -210,6 +212,15 @@ def test_a_long_comparison_asks_no_more_than_an_anonymous_visitor_has():
     need = gpu_time.comparison_need(request, 26)
     assert need.wanted > 120
     assert 1.5 * need.duration(gpu_time.spare_seconds(10**10), gpu_time.longest_anonymous_call()) == 120
+
+
+def test_a_conversation_is_read_afresh_in_each_call(platform, checkpoint):
+    running, conversation = started(name := checkpoint(chats=True)), Conversation(model="tiny", key="a")
+    for _ in range(2):
+        spec = partial(take_turn, conversation=conversation, request=SHORT, may_forget=False)
+        conversation = finish(running.answer(name, spec, SHORT))
+    last = conversation.turns[1]
+    assert (len(platform.granted), max(each.timing.read_tokens for _, each in last.answers)) == (2, last.prompt_tokens)
 
 
 def test_settings_that_force_the_exact_prefill_are_given_its_time():

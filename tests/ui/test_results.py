@@ -38,6 +38,17 @@ def test_the_sample_history_opens_whole_and_has_every_kind(catalog):
         assert all(download(catalog, [entry], what)[1] for what in KINDS[entry.kind].downloads)
 
 
+@pytest.mark.parametrize(("name", "words"), [("conversation-v1", "Both sides go on from"), ("vote-v1", "No verdict")])
+def test_a_saved_conversation_or_vote_opens_whole(catalog, tmp_path, name, words):
+    stored = json.loads((SAMPLES / f"{name}.json").read_bytes())
+    (entry,) = history_in(SAMPLES / f"{name}.json").entries
+    assert result_of(entry).model_dump(mode="json", exclude_unset=True) == stored
+    assert words in draw(catalog, entry)
+    (tmp_path / "newer.json").write_text(json.dumps(stored | {"version": 2}))
+    with pytest.raises(ValueError, match="newer release"):
+        history_in(tmp_path / "newer.json")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
