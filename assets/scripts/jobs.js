@@ -164,12 +164,14 @@ async function end(job, outcome) {
 
 /** It always asks the server something, and so waits out a network cut, which would make Gradio reload the page. */
 async function mixerPath({ controls, kind }) {
-  const own =
-    controls.method === "Adaptive" && kind !== "load" && mixers().find(({ card }) => card.digest === controls.mixer);
-  const held = await ask("holds", { path: (own && uploads.get(controls.mixer)) || "" });
+  const kept = ["list", "vote"].includes(kind) ? controls.list_settings : "";
+  const isWanted = ({ digest }) =>
+    (controls.method === "Adaptive" && digest === controls.mixer) || kept?.includes(digest);
+  const own = kind !== "load" && mixers().find(({ card }) => isWanted(card));
+  const held = await ask("holds", { path: (own && uploads.get(own.card.digest)) || "" });
   if (!own) return "";
-  if (!held) uploads.set(controls.mixer, await upload(new File([await zipOf(own.id)], "mixer.zip")));
-  return uploads.get(controls.mixer);
+  if (!held) uploads.set(own.card.digest, await upload(new File([await zipOf(own.id)], "mixer.zip")));
+  return uploads.get(own.card.digest);
 }
 
 function save(job) {

@@ -21,7 +21,7 @@ export function wireResults() {
   onClick("[data-save-mixer]", async (button) => saveFile(button.dataset.saveMixer, await zipOf(idOf(button))));
   onClick("[data-set]", (button) => {
     const changes = JSON.parse(button.dataset.set);
-    set(changes);
+    setUndoably(changes);
     if ("tab" in changes)
       setTimeout(() => byId("tab").scrollIntoView({ block: innerWidth < PHONE_WIDTH ? "start" : "nearest" }), 100);
   });

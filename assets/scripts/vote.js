@@ -3,6 +3,7 @@ import { values } from "./controls.js";
 import { byId, on } from "./dom.js";
 import { replace, whole } from "./history.js";
 import { attempt } from "./notices.js";
+import { hold, placeOf } from "./places.js";
 import { app, ask } from "./server.js";
 
 const LETTERS = { l: "left", r: "right", t: "tie" };
@@ -27,7 +28,7 @@ async function cast(within, vote) {
 }
 
 export function wireVote() {
-  on("click", "[data-vote]", (button) => cast(button, button.dataset.vote));
+  on("click", "[data-vote]", (button, { detail }) => detail < 2 && cast(button, button.dataset.vote));
   on("keydown", "body", (_, event) => {
     const { key, target, repeat, ctrlKey, metaKey, altKey } = event;
     if (repeat || ctrlKey || metaKey || altKey || target.matches("textarea, input:not([type=radio])")) return;
@@ -39,8 +40,11 @@ export function wireVote() {
     event.preventDefault();
     cast(ballot, vote);
   });
-  document.addEventListener("recirc-job-ended", ({ detail: { kind } }) => {
-    if (kind !== "vote" || document.activeElement.matches("textarea, input")) return;
+  document.addEventListener("recirc-job-ended", ({ detail: { kind, controls } }) => {
+    if (kind !== "vote") return;
+    // Labelled answers would stand right below the ballot. They stay in History.
+    hold(placeOf("list", controls), { entry: null });
+    if (document.activeElement.matches("textarea, input")) return;
     setTimeout(() => {
       const ballot = document.querySelector("#vote-panel .ballot");
       ballot?.focus({ preventScroll: true });

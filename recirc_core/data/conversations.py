@@ -17,9 +17,14 @@ _SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system"}
 _SPEAKERS |= dict.fromkeys(["user", "human", "customer"], "user")
 _SPEAKERS |= dict.fromkeys(["assistant", "model", "ai", "agent", "bot"], "assistant")
 _NAMES = "|".join(_SPEAKERS)
-_TURN_OPENS = re.compile(rf"(?im)^[ \t#*]*({_NAMES})\**:\**|(?:<\|im_start\|>|<start_of_turn>)({_NAMES})\b")
+# Later in a text, "System:" and "Model:" more likely open a line about somebody's computer.
+_LABELS = "|".join(name for name in _SPEAKERS if name not in ("system", "developer", "model"))
+_TURN_OPENS = re.compile(
+    rf"(?im)^[ \t#*]*({_LABELS})\**:\**|\A[\s#*]*(system)\**:\**|(?:<\|im_start\|>|<start_of_turn>)({_NAMES})\b"
+)
 _TURN_CLOSES = re.compile(r"(<\|im_end\|>|<end_of_turn>)$")
-_QUESTION_COLUMNS = (*TEXT_COLUMNS, "question")
+_QUESTION_COLUMNS = (*TEXT_COLUMNS, "question", "instruction", "input", "query")
+_SYSTEM_COLUMNS = ("system", "system prompt", "system_prompt")
 _EXPECTED_COLUMNS = ("expected", "expected answer", "expected_answer", "answer")
 _PASTED = "the pasted list"
 
@@ -75,27 +80,31 @@ def transcript_in(text: str) -> list[Message]:
     for opening, following in pairwise([*openings, None]):
         assert opening
         said = _TURN_CLOSES.sub("", text[opening.end() : following and following.start()].strip()).strip()
-        messages += [Message(role=_SPEAKERS[(opening[1] or opening[2]).lower()], content=clean(said))] * bool(said)
+        messages += [Message(role=_SPEAKERS[opening[opening.lastindex or 0].lower()], content=clean(said))] * bool(said)
     return messages if len({each.role for each in messages}) > 1 else []
 
 
 def pasted_questions(text: str) -> list[Question]:
-    """One on each line, unless all lines are JSON objects, or they are cells under a header, as a spreadsheet gives."""
+    """One on each line, unless the first is a JSON object, or a header that names the prompt's column."""
     lines = [line for line in clean(text).split("\n") if line.strip()]
-    if lines and all(line.lstrip().startswith('{"') for line in lines):
+    if lines and re.fullmatch(r'\s*\{\s*".*\}\s*', lines[0]):
         return questions_of(TextFile(_PASTED, ".jsonl", clean(text)))
-    if lines and "\t" in lines[0] and set(_QUESTION_COLUMNS).intersection(map(plain_name, lines[0].split("\t"))):
-        return questions_of(TextFile(_PASTED, ".tsv", clean(text)))
+    if len(lines) > 1 and set(_QUESTION_COLUMNS).intersection(map(plain_name, re.split("[\t,;]", lines[0]))):
+        return questions_of(TextFile(_PASTED, ".csv", clean(text)))
     return [Question(prompt=line) for line in lines]
 
 
 def questions_of(file: TextFile, column: str | None = None) -> list[Question]:
     if file.kind not in PROSE and file.text.strip():
-        wanted = [plain_name(column)] if column else ["messages", *_QUESTION_COLUMNS]
-        rows = _rows(file, wanted)
+        wanted = [plain_name(column)] if column else _QUESTION_COLUMNS
+        rows = _rows(file, [*wanted, "messages"])
         names = {name for row in rows.values() for name in row}
-        if names.intersection(wanted) and names.intersection(["messages", "system", *_EXPECTED_COLUMNS]):
-            return [_question(row, wanted, f"{place} of {file.name}") for place, row in rows.items()]
+        if names.intersection(["messages", *_SYSTEM_COLUMNS, *_EXPECTED_COLUMNS]).difference(wanted):
+            found = [name for name in wanted if name in names]
+            if len(found) > 1 or not (found or "messages" in names):
+                listed = ", ".join(repr(name[:40]) for name in sorted(names)[:12])
+                raise InputError(f"{file.name} has no single column of prompts. Name the column to use: {listed}.")
+            return [_question(row, found, f"{place} of {file.name}") for place, row in rows.items()]
     return [Question(prompt=prompt) for prompt in prompts_of(file, column)]
 
 
@@ -116,15 +125,17 @@ def _question(row: Mapping[str, Any], wanted: Sequence[str], source: str) -> Que
             raise InputError(f"In {source}, the {names[0]} must be text.")
         return clean(str(found)).strip()
 
-    if "messages" in wanted and (given := row.get("messages")):
-        messages = messages_in(_parsed(given, source) if isinstance(given, str) else given, source)
-        # As in training data, the last message may be a model answer, which both sides are now to write.
-        asked = Question.ending(messages[: -1 if messages and messages[-1].role == "assistant" else None])
-    else:
-        asked = Question(prompt=first(*(name for name in wanted if name != "messages")))
+    given = row.get("messages") or []
+    messages = messages_in(_parsed(given, source) if isinstance(given, str) else given, source)
+    if prompt := first(*wanted):
+        messages.append(Message(role="user", content=prompt))
+    # As in training data, the last message may be a model answer, which both sides are now to write.
+    asked = Question.ending(messages[: -1 if messages and messages[-1].role == "assistant" else None])
     if not asked.prompt.strip():
         raise InputError(f"There is no user's message to answer in {source}.")
-    return asked.model_copy(update={"system": asked.system or first("system"), "expected": first(*_EXPECTED_COLUMNS)})
+    return asked.model_copy(
+        update={"system": asked.system or first(*_SYSTEM_COLUMNS), "expected": first(*_EXPECTED_COLUMNS)}
+    )
 
 
 def _parsed(text: str, source: str) -> object:

@@ -38,23 +38,28 @@ def tally(ballot: Ballot, listed: PromptList, setting: object) -> Tally:
     return Tally(votes["recirculated"], votes["plain"], votes["tie"], len(listed.settings))
 
 
-def can_give_a_verdict(pairs: int, settings: int) -> bool:
-    return Tally(pairs, 0, 0, settings).has_verdict
+def can_give_a_verdict(ballot: Ballot, listed: PromptList) -> bool:
+    """If all votes agreed. Several settings share the pairs."""
+    every = ballot.model_copy(update={"votes": ("tie",) * len(ballot.pairs)})
+    most = max(tally(every, listed, setting).votes for setting in listed.settings)
+    return Tally(most, 0, 0, len(listed.settings)).has_verdict
 
 
 def vote_verdict(counted: Tally) -> str:
     (low, high), votes = counted.interval, counted.votes
     if not votes:
         return "No verdict: no pair of its answers was voted on."
+    if votes == counted.ties:
+        return f"No verdict: you found no difference in {count_of(votes, 'pair')}."
     count = f"won {counted.wins}, lost {counted.losses} and tied {counted.ties}"
     confidence = f"{100 * counted.confidence:.3g}%"
     share = f"Leaving out ties, it wins between {low:.0%} and {high:.0%} of the time ({confidence} exact interval)"
     if counted.has_verdict:
         return f"You found recirculation {'better' if low > 0.5 else 'worse'}: it {count}. {share}."
-    more = "At this rate no practical number of votes would give a verdict."
+    more = "The two are so level that these votes can't tell how many more a verdict would take."
     if needed := counted.votes_for_a_verdict:
         more = f"At this rate a verdict would take about {count_of(needed - votes, 'more vote')}"
-        more += f": a new vote on {needed:,} pairs that differ."
+        more += f": a new vote on new prompts, with {needed:,} pairs that differ at this setting."
     return f"No verdict: recirculation {count}, which a coin could have done. {share}. {more}"
 
 

@@ -10,6 +10,7 @@ from recirc_core.records import Record
 from recirc_core.storage.schemas import Answer, Answers, AnySetting, Provenance, Request
 
 Vote = Literal["left", "right", "tie"]
+_IN_A_WORD = r"[^\W_\u0e00-\u0eff\u2e80-\ud7af]"  # Thai and East Asian scripts run words together.
 
 
 class Answered(Record):
@@ -27,10 +28,11 @@ class Answered(Record):
         return self.answers.plain.text.strip() != self.answers.recirculated.text.strip()
 
     def is_right(self, answer: Answer) -> bool:
-        """Whether it holds the expected words, in any case, and not as part of a longer word or number."""
-        words = r"\s+".join(map(re.escape, self.expected.split()))
-        whole = rf"(?<![A-Za-z0-9])(?<!\d[.,]){words}(?![A-Za-z0-9]|[.,]\d)"
-        return bool(re.search(whole, answer.text, re.IGNORECASE))
+        """Whether it holds the expected words, not within a longer word or number. Only a lone letter minds case."""
+        expected, text = (each.replace("’", "'").replace("−", "-") for each in (self.expected, answer.text))
+        words = r"\s+".join(map(re.escape, expected.split()))
+        whole = rf"(?<!{_IN_A_WORD})(?<!\d[.,])(?!(?<=-)(?<!\w-)\d){words}(?!{_IN_A_WORD}|[.,]\d)"
+        return bool(re.search(whole, text, re.IGNORECASE if len(expected) > 1 else re.NOFLAG))
 
 
 class PromptList(Record):

@@ -1,5 +1,6 @@
 """Chat, answer odds and the blind vote."""
 
+import base64
 import json
 import re
 
@@ -151,7 +152,9 @@ def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
     box(page, "alpha").fill("0")
     expect(page.locator("#list-settings-slot")).to_contain_text(re.compile("at 0.9 ×.*above, .* at 0\\.", re.S))
     box(page, "list_pasted").fill("prompt\texpected\nOne\tzebra\nTwo\t\nThree\t")
+    run(page, "list")
     vote = run(page, "vote")
+    expect(result(page, "list")).to_have_count(0)
     expect(vote).to_contain_text(re.compile("Pair 1 of 3.*3 identical pairs skipped.*can't give a verdict", re.S))
     assert not re.search("plain|recirculated|<mark|data-download", vote.inner_html(), re.I)
     for key, then in (("l", "Pair 2"), ("Backspace", "Pair 1"), ("ArrowDown", "Pair 2")):
@@ -159,7 +162,7 @@ def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
         expect(vote).to_contain_text(then)
         expect(vote.locator(".ballot")).to_be_focused()
     reload(page)
-    press(vote, "↓ A tie")
+    vote.get_by_role("button", name="A tie").dblclick(delay=150)
     expect(vote).to_contain_text("Pair 3")
     expect(vote.locator(".ballot")).to_be_focused()
     liked = vote.locator(".answer-card .written").last.text_content()
@@ -167,5 +170,8 @@ def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
     expect(vote.locator(".tally")).to_contain_text([re.compile("No verdict: recirculation won .* tied 2"), "no pair"])
     assert vote.locator("td", has_text="Your vote").locator(".written").text_content().strip() == liked
     expect(vote.locator("td.asked")).to_have_count(3)
+    sealed = json.loads(downloaded(page, vote, "Result (JSON)").read_bytes())["sealed"]
+    for row in json.loads(base64.b64decode(sealed))["rows"]:
+        assert len({side["timing"]["read_tokens"] for side in row["answers"].values()}) == 1
     report = downloaded(page, vote, "Report (HTML)").read_text()
     assert all(words in report for words in ("No verdict", "Of 1 expected answer", "The cost in time", "Three"))

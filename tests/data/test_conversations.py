@@ -43,13 +43,24 @@ def test_other_text_is_no_transcript(text):
 def test_a_list_keeps_each_prompt_with_its_own_expected_answer(kind, text):
     expected = [Question(prompt="Why, then?", expected="4", system="Be brief."), Question(prompt="How?")]
     assert questions_of(TextFile("a" + kind, kind, text)) == expected
-    assert kind == ".csv" or pasted_questions(text) == expected
+    assert pasted_questions(text.removeprefix("Notes")) == expected
+
+
+def test_a_line_about_a_computer_opens_no_turn():
+    said = "It is broken.\nModel: XPS 13\nSystem: Windows 11"
+    assert [each.content for each in transcript_in(f"Customer: {said}\nAgent: Oh.")] == [said, "Oh."]
 
 
 def test_conversations_end_at_the_last_message_of_the_user():
     answered = [*MESSAGES, {"role": "assistant", "content": "Four"}]
-    lines = [{"messages": MESSAGES}, {"messages": answered}, {"prompt": "Five"}]
-    assert pasted_questions("\n".join(map(json.dumps, lines))) == [ASKED, ASKED, Question(prompt="Five")]
+    lines = [
+        {"messages": MESSAGES},
+        {"messages": answered},
+        {"prompt": "Five"},
+        {"messages": MESSAGES[:3], "prompt": "Three?"},
+    ]
+    assert pasted_questions("\n".join(map(json.dumps, lines))) == [ASKED, ASKED, Question(prompt="Five"), ASKED]
+    assert pasted_questions("Prompt\nOne, two") == [Question(prompt="One, two")]
     assert pasted_questions('One\n{"a": 1} is what?\n\nA\tB') == [
         Question(prompt=each) for each in ("One", '{"a": 1} is what?', "A\tB")
     ]
@@ -63,6 +74,8 @@ def test_conversations_end_at_the_last_message_of_the_user():
         ('{"messages": [{"role": "user", "content": [1]}]}', "needs text"),
         ('{"prompt": "a", "expected": "b"}\n{"expected": "c"}', "no user's message to answer in line 2"),
         ('{"prompt": "a", "expected": ["b"]}', "expected must be text"),
+        ('{"text": "a", "question": "b", "answer": "c"}', "no single column of prompts"),
+        ('{"asked": "a", "expected": "b"}', "Name the column to use: 'asked'"),
     ],
 )
 def test_a_bad_row_is_named(text, cause):

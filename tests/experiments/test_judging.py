@@ -58,7 +58,6 @@ def test_the_page_is_the_same_whichever_side_wrote_which_answer():
 
     def page(whole, finished, **changes):
         result = Ballot.sealing(whole, *pairs).model_copy(update=changes).model_dump_json()
-        assert "recirculated" not in result
         return draw(None, Entry(id="a", kind="vote", label=Label(title="", model=""), result=result, finished=finished))
 
     assert page(one, True) == page(other, True)
@@ -81,14 +80,37 @@ def test_a_voter_who_tosses_a_coin_seldom_gets_a_verdict(settings):
 def test_the_exact_chance_of_a_false_verdict_is_within_the_allowance(votes):
     false = sum(binom.pmf(wins, votes, 0.5) for wins in range(votes + 1) if Tally(wins, votes - wins, 0).has_verdict)
     assert false <= 0.05
-    assert bool(false) == judging.can_give_a_verdict(votes, 1)
+    whole = listed(votes)
+    assert bool(false) == judging.can_give_a_verdict(judging.draw_ballot(whole, 99, random.Random(0)), whole)
+
+
+def test_pairs_that_several_settings_share_may_be_too_few_for_any():
+    whole = listed(8, SETTINGS)
+    assert not judging.can_give_a_verdict(judging.draw_ballot(whole, 99, random.Random(0)), whole)
+
+
+@pytest.mark.parametrize(
+    ("expected", "wrong", "right"),
+    [
+        ("да", "Никогда", "Да."),
+        ("no", "noção", "No!"),
+        ("5", "It is -5", "3-5 days"),
+        ("A", "B is a better one", "(A)"),
+        ("don't", "do", "I don’t"),
+        ("東京", "京都", "首都は東京です"),
+    ],
+)
+def test_what_counts_as_the_expected_answer(expected, wrong, right):
+    row = answered(0, SETTINGS[0], wrong, right, expected)
+    assert [row.is_right(answer) for _, answer in row.answers] == [False, True]
 
 
 @pytest.mark.parametrize(
     ("tally", "words"),
     [
         (Tally(3, 0, 3), "No verdict: recirculation won 3, lost 0 and tied 3.*29% and 100%.*6 more votes.* 12 pairs"),
-        (Tally(4, 4, 0), "No verdict.*no practical number"),
+        (Tally(4, 4, 0), "No verdict.*so level"),
+        (Tally(0, 0, 3), "no difference in 3 pairs"),
         (Tally(1, 9, 0), "You found recirculation worse.*between 0% and 45%"),
         (Tally(0, 0, 0), "no pair"),
     ],

@@ -33,11 +33,12 @@ def chat(choices: Choices, asked: JobRequest) -> Plan:
 def chat_odds(choices: Choices, asked: JobRequest) -> Plan:
     """On the message in the box, or else on the last one. Both sides get one history, so that only the loop differs."""
     conversation, message = _conversation(choices, asked), _message(asked)
+    history = conversation.history("plain")
     if not message.strip():
         if not conversation.turns:
             raise InputError("There is no message to weigh answers to. Type one first.")
-        conversation, message = conversation.first(-1), conversation.turns[-1].request.prompt
-    request = choices.request(message, "chat_", messages=conversation.history("plain"), **NO_SAMPLING)
+        history, message = history[:-2], history[-2].content
+    request = choices.request(message, "chat_", messages=history, **NO_SAMPLING)
     return plan_odds(choices, request, choices.text("chat_choices"))
 
 

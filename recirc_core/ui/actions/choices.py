@@ -105,7 +105,7 @@ class Choices:
         for mixer in self.mixers():
             if mixer.digest == self["mixer"]:
                 return mixer
-        raise InputError("That mixer is not here. If it is yours, open its zip file.")
+        raise InputError("That mixer is not here. If it is yours, open its zip file. A job can use one of yours.")
 
     def _number(self, name: str, called: str) -> Any:
         if self[name] in (None, ""):

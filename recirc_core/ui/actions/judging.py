@@ -107,7 +107,8 @@ def _each_in_turn(
     for number, given in work[so_far.done :]:
         try:
             request = validated(Request, **given)
-            spec = partial(answer_in_list, request=request, key=key, number=number, expected=given["expected"])
+            own = f"{key} {request.setting}"  # or the plain side would find the prompt read, and seem quicker
+            spec = partial(answer_in_list, request=request, key=own, number=number, expected=given["expected"])
             row = yield from relay(service.answer(model, spec, request, in_bulk=True), progress)
             changes: Values = {"rows": (*so_far.rows, row)}
         except Busy as error:

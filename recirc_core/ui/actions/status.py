@@ -64,7 +64,9 @@ class Status(Choices):
         shown = {
             "model": render("page.model_status", info, self.service.state(info.name), fallback),
             "examples": render("page.examples", chips, values_of_setting(harmful_setting(info.layers))),
-            "chat-start": render("chat.start", info.chats, NO_TEMPLATE, example_conversations()),
+            "chat-start": render(
+                "chat.start", info.chats, NO_TEMPLATE, example_conversations(), self.text("chat_system")
+            ),
             "transcript": render("chat.offer_import", transcript_in(self.text("chat_message"))),
             "search": render("page.about_search", self._detectable()),
             "experiment": render("experiment.about", page_entries()[self["experiment"]][1]),

@@ -47,7 +47,8 @@ def conversation_label(conversation: Conversation, *next_request: Request) -> La
 def conversation_entry(conversation: Conversation, controls: Values | None = None) -> Entry:
     """It gets an id of its own, since it changes with every turn."""
     label, result = conversation_label(conversation), conversation.model_dump_json()
-    return Entry(id=secrets.token_hex(16), kind="chat", label=label, controls=controls or {}, result=result)
+    last = {"chat_system": conversation.turns[-1].request.system} if conversation.turns else {}
+    return Entry(id=secrets.token_hex(16), kind="chat", label=label, controls=(controls or {}) | last, result=result)
 
 
 def mixer_label(mixer: MixerCard) -> Label:

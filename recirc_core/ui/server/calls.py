@@ -129,9 +129,10 @@ class Calls:
             raise InputError(f"The transcript is too long: the limit is {MAX_PROMPT_CHARACTERS:,} characters.")
         bundled = example_conversations()[example : example + 1] if example is not None else []
         given = bundled[0] if bundled else Question.ending(transcript_in(transcript))
-        controls = {"chat_message": given.prompt} | ({"chat_system": given.system} if given.system else {})
+        system = {"chat_system": given.system} if given.system else {}
+        controls = {"chat_message": given.prompt} | system
         controls |= {"chat_choices": "\n".join(bundled[0].choices)} if bundled else {}
-        return {"entry": entries.conversation_entry(new_conversation(model, given)), "controls": controls}
+        return {"entry": entries.conversation_entry(new_conversation(model, given), system), "controls": controls}
 
     def rewind(self, entry: Entry, turns: NonNegativeInt) -> dict[str, Any]:
         """A copy of a conversation's first turns, so that the rest is not lost, and the turn that came next."""
