@@ -4,28 +4,50 @@ torch is imported with the first call, so that a command can hear Ctrl-C before 
 """
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from recirc_core.errors import InputError
 from recirc_core.paths import ensure_temporary_folder
 from recirc_core.settings import Loops, Recirculation, Setting, path_or_name
 
 if TYPE_CHECKING:
-    from recirc_core.models.model import Model
+    from torch.nn import Module
+
+    from recirc_core.interface.model import LoadedModel
 
 __all__ = ["Loops", "Recirculation", "load", "load_mixer"]
 
 ensure_temporary_folder()
 
 
-def load(name: str | os.PathLike[str], device: str = "auto", dtype: str = "auto") -> "Model":
-    """Load a model by its Hub name or from a folder.
+def load(
+    name: "str | os.PathLike[str] | Module",
+    device: str = "auto",
+    dtype: str = "auto",
+    *,
+    tokenizer: object = None,
+    revision: str | None = None,
+) -> "LoadedModel":
+    """Load a model or a LoRA adapter by its Hub name or from a folder, or take a transformers model as it is.
 
     `device="auto"` takes CUDA, then Apple's MPS, then the CPU. `dtype="auto"` takes float32 if that leaves room to
     work in, and bfloat16 otherwise. With `device="auto"`, a model that is too large for one GPU is spread over all.
+    A model that you have loaded runs where it is, is never changed, and needs its `tokenizer` for text.
     """
-    from recirc_core.models import loading
+    from torch.nn import Module
 
-    return loading.load(path_or_name("model", name), device, dtype)
+    from recirc_core.interface.model import LoadedModel
+    from recirc_core.models import loading
+    from recirc_core.models.borrowed import Borrowed
+
+    if revision is not None and (isinstance(name, Module) or Path(path_or_name("model", name)).is_dir()):
+        raise InputError("A revision is for a model that is given by its Hugging Face name.")
+    if isinstance(name, Module):
+        return LoadedModel(Borrowed(name, tokenizer, device, dtype))
+    if tokenizer is not None:
+        raise InputError("A tokenizer goes with a model that you have loaded. One that is named has its own.")
+    return LoadedModel(loading.load(path_or_name("model", name), device, dtype, str(revision or "main")))
 
 
 def load_mixer(name: str | os.PathLike[str]) -> Setting:

@@ -8,13 +8,13 @@ import pytest
 from huggingface_hub import constants
 from hypothesis import settings
 
-from recirc_core import load
 from recirc_core.cli import main
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
 from recirc_core.experiments import Context
 from recirc_core.experiments.train import train_mixer
 from recirc_core.jobs import finish
 from recirc_core.models.hub import commit_of
+from recirc_core.models.loading import load
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.service import Service
 from recirc_core.storage import DiskCache

@@ -6,9 +6,14 @@ from functools import partial
 import torch
 
 
+def blocks_of(stock):
+    decoder = stock.get_decoder()
+    return decoder.h if hasattr(decoder, "h") else decoder.layers
+
+
 def logits_with(stock, ids, source, destination, mix):
     """Run stock transformers on each prefix, with the destination's output at earlier positions replaced by z'."""
-    blocks, mixed, seen, logits = stock.get_decoder().layers, [], {}, []
+    blocks, mixed, seen, logits = blocks_of(stock), [], {}, []
 
     def at_destination(block, inputs, output):
         seen["z_d"] = output[0, -1]
@@ -31,9 +36,9 @@ def logits_with(stock, ids, source, destination, mix):
 @torch.no_grad()
 def states(stock, ids, source, destination, mix):
     """Both passes' [layer, token, width]. In each prefix's run, only the last token is on its first pass."""
-    runs = [[] for _ in stock.get_decoder().layers]
+    runs = [[] for _ in blocks_of(stock)]
     with ExitStack() as hooks:
-        for block, outputs in zip(stock.get_decoder().layers, runs, strict=True):
+        for block, outputs in zip(blocks_of(stock), runs, strict=True):
             hooks.enter_context(block.register_forward_hook(lambda _, __, output, kept=outputs: kept.append(output[0])))
         logits_with(stock, [*ids, 0], source, destination, mix)
     first = torch.stack([torch.stack([output[-1] for output in outputs[:-1]]) for outputs in runs])
@@ -71,7 +76,7 @@ def largest_error(actual, expected):
 @torch.no_grad()
 def with_loops(stock, ids, setting, feedback=True):
     """Several loops and passes. Gives the logits, and the first and last passes' states [layer, token, width]."""
-    blocks, stored, logits, first = stock.get_decoder().layers, {}, [], []
+    blocks, stored, logits, first = blocks_of(stock), {}, [], []
     raw, mixed = {}, {}
 
     def after(layer, block, inputs, output):

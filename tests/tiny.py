@@ -55,6 +55,12 @@ CONFIGS = {
     "ministral3-multimodal": lambda: transformers.Mistral3Config(
         text_config=transformers.Ministral3Config(**MINISTRAL), vision_config=VISION | {"model_type": "pixtral"}
     ),
+    # A cap this low bends scores that are of this size.
+    "gemma2": lambda: transformers.Gemma2Config(**GEMMA, attn_logit_softcapping=0.3, final_logit_softcapping=5.0),
+    "qwen2": lambda: transformers.Qwen2Config(**GROUPED, **KINDS, use_sliding_window=True),
+    "mistral": lambda: transformers.MistralConfig(**GROUPED, sliding_window=WINDOW),
+    "olmo2": lambda: transformers.Olmo2Config(**GROUPED),
+    "gpt2": lambda: transformers.GPT2Config(**SHAPE, n_inner=48, scale_attn_by_inverse_layer_idx=True),
     "phi": lambda: transformers.PhiConfig(**SHAPE),
     "pythia": lambda: transformers.GPTNeoXConfig(**SHAPE),
 }

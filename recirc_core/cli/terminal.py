@@ -20,9 +20,9 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
-def with_progress(job: Job[Result]) -> Result:
+def with_progress(job: Job[Result], seconds_apart: float | None = None) -> Result:
     layout = "{desc} {percentage:3.0f}% |{bar}| {elapsed}<{remaining}"
-    interval = 0.2 if sys.stderr.isatty() else 10
+    interval = seconds_apart or (0.2 if sys.stderr.isatty() else 10)
     with tqdm(total=1, bar_format=layout, delay=1, mininterval=interval, miniters=0, smoothing=0, leave=False) as bar:
 
         def show(progress: Progress) -> None:

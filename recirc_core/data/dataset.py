@@ -55,6 +55,11 @@ def from_pasted(text: str) -> Dataset:
     return Dataset.of(PASTED, _tidied([text], "The text"))
 
 
+def from_texts(texts: Sequence[str]) -> Dataset:
+    """Each is a document."""
+    return Dataset.of(PASTED, _tidied(texts, "The text"))
+
+
 def from_files(files: Sequence[TextFile], column: str | None = None, pairs: bool = False) -> Dataset:
     """With `pairs`, a table with a prompt and a response column gives those, unless `column` names its text."""
     parts = []

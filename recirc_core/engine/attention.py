@@ -6,16 +6,18 @@ passes at positions that a second pass occupies. Their keys go to spare slots pa
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from recirc_core.engine.mixing import at_least_float32
 from recirc_core.errors import InputError
 
 ATTENTION_NAME = "recirculation"
 # The mask has the window, the blocks have applied the positions, and a frozen model has no dropout.
-_HANDLED_ELSEWHERE = {"sliding_window", "position_ids", "dropout", "use_cache"}
+_HANDLED_ELSEWHERE = {"sliding_window", "position_ids", "position_embeddings", "dropout", "use_cache"}
 
 # Queries [batch, key heads, rows, head width], keys, values, an additive mask [rows, keys] and the scale.
 AttentionKernel = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
@@ -23,6 +25,14 @@ AttentionKernel = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
 
 def stock_attention(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
     return nn.functional.scaled_dot_product_attention(query, keys, values, mask, scale=scale)
+
+
+def _capped_attention(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, softcap: float
+) -> Tensor:
+    """Gemma 2 bounds its scores before the softmax, which no fused kernel here can do."""
+    scores = at_least_float32(query @ keys.mT) * (scale / softcap)
+    return (softcap * scores.tanh() + mask).softmax(-1).to(values.dtype) @ values
 
 
 class KVCache:
@@ -72,12 +82,13 @@ class View:
     mask: Tensor  # [queries per key head * rows, span], additive
     kernel: AttentionKernel
 
-    def attend(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    def attend(self, query: Tensor, keys: Tensor, values: Tensor, scale: float, softcap: float | None = None) -> Tensor:
         """From tensors of [batch, heads, rows or slots, head width], to [batch, rows, heads, head width]."""
         # Heads that share a key head become extra rows, so that the keys are read once and never repeated.
         folded = query.reshape(query.shape[0], keys.shape[1], -1, query.shape[3])
         mask = self.mask.to(query.device)  # A large model lies on several devices.
-        output = self.kernel(folded, keys[:, :, self.span], values[:, :, self.span], mask, scale)
+        kernel = partial(_capped_attention, softcap=softcap) if softcap else self.kernel
+        output = kernel(folded, keys[:, :, self.span], values[:, :, self.span], mask, scale)
         return output.reshape(query.shape).transpose(1, 2)
 
     def without_first(self, rows: int) -> "View":
@@ -103,6 +114,7 @@ def attend(
     *,
     scaling: float,
     recirculation: tuple[int, View, KVCache | None],
+    softcap: float | None = None,
     **others: object,
 ) -> tuple[Tensor, None]:
     """Called by transformers' blocks, with tensors of [batch, heads, rows, head width]."""
@@ -111,7 +123,7 @@ def attend(
     block, view, cache = recirculation
     if cache is not None:
         key, value = cache.write(block, view.slots.to(key.device), key, value)
-    return view.attend(query, key, value, scaling), None
+    return view.attend(query, key, value, scaling, softcap), None
 
 
 AttentionInterface.register(ATTENTION_NAME, attend)

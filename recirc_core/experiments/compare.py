@@ -18,7 +18,7 @@ from recirc_core.storage.judging import Answered
 from recirc_core.storage.schemas import DEFAULT_ANSWER_TOKENS, Request, Role, Run
 
 
-def _summary(run: Run) -> Summary:
+def summary(run: Run) -> Summary:
     parts = []
     for side, answer in run.answers:
         timing = answer.timing
@@ -33,7 +33,7 @@ def _summary(run: Run) -> Summary:
     return Summary(said, warnings=[*formatting.run_warnings(run), *looping])
 
 
-@experiment("compare", _summary)
+@experiment("compare", summary)
 def compare(
     context: Context,
     prompt: Annotated[str, "A chat model answers it, and any other continues it. --messages can give it."] = "",

@@ -19,7 +19,7 @@ from recirc_core.storage.schemas import Role, Score, Token
 DEFAULT_SCORE_TOKENS = 8192
 
 
-def _summary(result: Score) -> Summary:
+def summary(result: Score) -> Summary:
     said = f"{formatting.score(result)}\n{formatting.text_used(result.text)}"
     return Summary(said, warnings=formatting.score_warnings(result))
 
@@ -30,7 +30,7 @@ def _to_json(result: Score) -> object:
     return figures | result.model_dump(exclude={"tokens", "change"})
 
 
-@experiment("score", _summary, table=csv_export.token_table, to_json=_to_json)
+@experiment("score", summary, table=csv_export.token_table, to_json=_to_json)
 def score(
     context: Context,
     dataset: Dataset = HELD_OUT_PASSAGES,

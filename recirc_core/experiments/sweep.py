@@ -28,7 +28,7 @@ STRENGTHS = (0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3)
 CLEARLY_HARMFUL_PERCENT = 5
 
 
-def _summary(result: Sweep) -> Summary:
+def summary(result: Sweep) -> Summary:
     lines = _screen_lines(result.screen) if result.screen else _cell_lines(result)
     return Summary("\n".join(lines), warnings=formatting.warnings(result.provenance, result.text.bos))
 
@@ -61,7 +61,7 @@ def _to_json(result: Sweep) -> object:
     return (result.screen or result).model_dump()
 
 
-@experiment("sweep", _summary, table=csv_export.cell_table, to_json=_to_json)
+@experiment("sweep", summary, table=csv_export.cell_table, to_json=_to_json)
 def sweep(
     context: Context,
     dataset: Dataset = TUNING_PASSAGES,
@@ -77,6 +77,12 @@ def sweep(
 ) -> Job[Sweep]:
     """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
     windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread or screen)
+    return (yield from sweep_windows(context, windows, strength, stride, prefill, screen))
+
+
+def sweep_windows(
+    context: Context, windows: Windows, strength: Strength, stride: int, prefill: Prefill, screen: bool
+) -> Job[Sweep]:
     if screen:
         return (yield from screen_map(context, windows, strength, stride))
     pairs = every_pair(context.model.stack.depth, strength, stride)

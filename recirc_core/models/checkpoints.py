@@ -1,122 +1,167 @@
 """Finding a checkpoint's files, in a folder or on the Hub, without ever fetching code."""
 
-import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors import safe_open
-from transformers import PreTrainedConfig
+from transformers import AutoTokenizer, PreTrainedConfig
 
 from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.models import hub
-from recirc_core.models.families import parse_config
+from recirc_core.models.families import USE_THE_ORIGINAL, parse_config
+from recirc_core.models.weight_files import (
+    ADAPTER,
+    OLDER,
+    SAFETENSORS,
+    digests_of,
+    first_rows,
+    short_hash,
+    weight_files,
+)
 
-WEIGHT_FILES = "model*.safetensors"
-_BUFFERS = (".attention.bias", ".masked_bias", ".inv_freq")
-FILE_PATTERNS = [WEIGHT_FILES, "*.json", "*.jinja", "tokenizer.model", "merges.txt"]
+MAIN = "main"
+_SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "merges.txt"]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
     folder: Path
-    revision: str  # the Hub's commit, or a fingerprint of the folder
+    revision: str  # the Hub's commit, or a fingerprint of the folder; with an adapter, both
+    adapter: Path | None = None  # a LoRA adapter for the weights in `folder`
 
     @cached_property
     def digests(self) -> tuple[str, str]:
-        """Names for the weights, from a sample of each, so the same for any copy of them in either dtype.
-
-        The first leaves out buffers, which a copy may drop. The second is what version 1 mixers may hold instead.
-        """
-        samples = {}
-        for path in self.folder.glob(WEIGHT_FILES):
-            with safe_open(path, "pt") as file:
-                for name in file.keys():  # noqa: SIM118 (it is no dictionary)
-                    if (weight := file.get_slice(name)).get_shape():
-                        samples[name] = weight[:1].to(torch.bfloat16).flatten().view(torch.int16).tolist()
-        weights = {name: sample for name, sample in samples.items() if not name.endswith(_BUFFERS)}
-        return _short_hash(json.dumps(weights, sort_keys=True)), _short_hash(json.dumps(samples, sort_keys=True))
-
-    def stored_dtype(self) -> torch.dtype:
-        """A 16-bit type if all weights are in it, and otherwise float32. What the config says may be wrong."""
-        found = set()
-        for path in self.folder.glob(WEIGHT_FILES):
-            with safe_open(path, "pt") as file:
-                names = [name for name in file.keys() if not name.endswith(_BUFFERS)]  # noqa: SIM118
-                found |= {file.get_slice(name).get_dtype() for name in names}
-        return torch.bfloat16 if found == {"BF16"} else torch.float16 if found == {"F16"} else torch.float32
+        return digests_of(
+            first_rows([*weight_files(self.folder), *(self.adapter.glob(ADAPTER) if self.adapter else ())])
+        )
 
     def is_still(self, revision: str, when: float) -> bool:
         """Whether this folder holds the model that had that revision at that time."""
         if revision.startswith("local-"):  # It hashed every file's time, and so can't be compared.
-            return all(path.stat().st_ctime <= when for path in self.folder.glob(WEIGHT_FILES))
+            return all(path.stat().st_ctime <= when for path in weight_files(self.folder))
         return revision == self.revision
 
+    def has_tokenizer(self) -> bool:
+        return self._tokenizer_folder() is not None
 
-def read_config(name: str) -> PreTrainedConfig:
+    def load_tokenizer(self) -> Any:
+        if (folder := self._tokenizer_folder()) is None:
+            raise InputError(f"The model {self.name} has no tokenizer.")
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+    def _tokenizer_folder(self) -> Path | None:
+        return next((each for each in (self.adapter, self.folder) if each and any(each.glob("tokenizer*"))), None)
+
+
+def read_config(name: str, revision: str = MAIN) -> PreTrainedConfig:
     """The config of a model that can be had and is supported. It answers within seconds and fetches no weights."""
-    if (path := _file(name, "config.json")) is None:
-        raise ModelUnavailable(f"The folder {name} holds no config.json, so it is not a model.")
     try:
-        config = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"The config.json of {name} can't be read: {error}") from error
-    if not isinstance(config, dict):
-        raise InputError(f"The config.json of {name} is not a model's configuration.")
+        if base := _base_of(name, revision):
+            config = _own_config(*base)
+            config.dtype = torch.float32  # Merged weights need all its digits.
+            return config
+        return _own_config(name, revision)
+    except ModelUnavailable:
+        if name.lower().endswith("gguf") or (Path(name).is_dir() and any(Path(name).glob("*.gguf"))):
+            raise InputError(f"GGUF files, which are for llama.cpp, are not supported. {USE_THE_ORIGINAL}") from None
+        raise
+
+
+def _own_config(name: str, revision: str) -> PreTrainedConfig:
+    if (config := _json(name, "config.json", revision)) is None:
+        raise ModelUnavailable(f"The folder {name} holds no config.json, so it is not a model.")
     return parse_config(config)
 
 
-def has_chat_template(name: str) -> bool:
+def _base_of(name: str, revision: str) -> tuple[str, str] | None:
+    """If this is an adapter, the name and the revision of the model that it is for."""
+    if _file(name, "config.json", revision) or (adapter := _json(name, hub.ADAPTER_CONFIG, revision)) is None:
+        return None
+    if (kind := adapter.get("peft_type")) != "LORA":
+        raise InputError(f"{name} is an adapter of the kind {kind}, and only LoRA can be merged into its model.")
+    if not isinstance(base := adapter.get("base_model_name_or_path"), str) or not base:
+        raise InputError(f"The {hub.ADAPTER_CONFIG} of {name} doesn't name its model, under base_model_name_or_path.")
+    return base, adapter.get("revision") or MAIN
+
+
+def has_chat_template(name: str, revision: str = MAIN) -> bool:
     """What the tokenizer will say, known before the model is loaded."""
 
     def read(file: str) -> str:
-        path = _file(name, file)
+        path = _file(name, file, revision)
         return path.read_text(encoding="utf-8") if path else ""
 
-    return bool(re.search(r'"chat_template":\s*["\[]', read("tokenizer_config.json")) or read("chat_template.jinja"))
+    if not (config := read("tokenizer_config.json")) and (base := _base_of(name, revision)):
+        return has_chat_template(*base)
+    return bool(re.search(r'"chat_template":\s*["\[]', config) or read("chat_template.jinja"))
 
 
-def fetch(name: str) -> Checkpoint:
+def fetch(name: str, revision: str = MAIN) -> Checkpoint:
     """A complete copy on disk is used as it is, so a model that has run once runs offline."""
+    if base := _base_of(name, revision):
+        own, under = _fetch_files(name, revision, ADAPTER), _fetch_weights(*base)
+        return replace(under, name=name, revision=f"{own.revision}+{under.revision}", adapter=own.folder)
+    return _fetch_weights(name, revision)
+
+
+def _fetch_weights(name: str, revision: str) -> Checkpoint:
+    found = _fetch_files(name, revision, SAFETENSORS)
+    return found if any(found.folder.glob(SAFETENSORS)) else _fetch_files(name, revision, OLDER)
+
+
+def _fetch_files(name: str, revision: str, weights: str) -> Checkpoint:
     if Path(name).is_dir():
-        return Checkpoint(name, Path(name), _fingerprint(Path(name)))
-    folder = on_disk(name) or hub.download_snapshot(name, FILE_PATTERNS)
+        return Checkpoint(name, Path(name), _fingerprint(Path(name), weights))
+    folder = on_disk(name, revision) or hub.download_snapshot(name, [weights, *_SMALL_FILES], revision)
     return Checkpoint(name, folder, folder.name)
 
 
-def on_disk(name: str) -> Path | None:
+def on_disk(name: str, revision: str = MAIN) -> Path | None:
     if name and Path(name).is_dir():
         return Path(name)
     try:
-        folder = Path(hf_hub_download(name, "config.json", local_files_only=True)).parent
-        index = folder / "model.safetensors.index.json"
-        weights = json.loads(index.read_text())["weight_map"].values() if index.exists() else ["model.safetensors"]
+        folder = Path(hf_hub_download(name, "config.json", revision=revision, local_files_only=True)).parent
+        kinds = [_parts(folder, whole) for whole in ("model.safetensors", "pytorch_model.bin")]
     except (OSError, ValueError):
         return None
-    needed = {*weights, "tokenizer_config.json", "tokenizer.json"}
-    return folder if all((folder / file).exists() for file in needed) else None
+    tokenizer = {"tokenizer_config.json", "tokenizer.json"}
+    return folder if any(all((folder / file).exists() for file in parts | tokenizer) for parts in kinds) else None
 
 
-def _file(name: str, file: str) -> Path | None:
-    if folder := on_disk(name):
+def _parts(folder: Path, whole: str) -> set[str]:
+    index = folder / f"{whole}.index.json"
+    return set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else {whole}
+
+
+def _file(name: str, file: str, revision: str) -> Path | None:
+    if folder := on_disk(name, revision):
         return folder / file if (folder / file).exists() else None
-    return hub.download_file(name, file)
+    return hub.download_file(name, file, revision)
 
 
-def _fingerprint(folder: Path) -> str:
+def _json(name: str, file: str, revision: str) -> dict[str, Any] | None:
+    if (path := _file(name, file, revision)) is None:
+        return None
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"The {file} of {name} can't be read: {error}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"The {file} of {name} is not a model's configuration.")
+    return content
+
+
+def _fingerprint(folder: Path, weights: str) -> str:
     """Small files count by their content, so that saving one unchanged changes nothing."""
     listing = []
-    for path in sorted(path for pattern in FILE_PATTERNS for path in folder.glob(pattern)):
-        mark = path.stat().st_mtime_ns if path.match(WEIGHT_FILES) else crc32(path.read_bytes())
+    for path in sorted(path for pattern in (weights, *_SMALL_FILES) for path in folder.glob(pattern)):
+        mark = path.stat().st_mtime_ns if path.match(weights) else crc32(path.read_bytes())
         listing.append((path.name, path.stat().st_size, mark))
-    return f"folder-{_short_hash(repr(listing))}"
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return f"folder-{short_hash(repr(listing))}"

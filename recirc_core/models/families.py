@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
+from torch import Tensor, nn
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedConfig
+from transformers.pytorch_utils import Conv1D
 
 from recirc_core.engine import Stack
 from recirc_core.engine.attention import ATTENTION_NAME
@@ -15,13 +16,19 @@ from recirc_core.errors import InputError
 
 # On a CPU the logits of one slice should fit the processor's cache. A GPU does best with the whole vocabulary.
 CPU_VOCABULARY_SLICE = 8192
+USE_THE_ORIGINAL = (
+    "Their rounding is larger than the effect that is measured here. Use the checkpoint in bfloat16 or float32 that it "
+    "was made from, which its page on Hugging Face names as its base model."
+)
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
     wrapper: str | None = None  # the model type of its multimodal checkpoints
+    blocks: str = "layers"
     final_norm: str = "norm"
+    learned_positions: str | None = None  # the table that it adds to its embeddings, in place of rotary ones
     slides: bool = False  # whether its blocks heed a sliding window in the config
     rotary_per_kind: bool = False
     fusable: bool = False  # whether `FusedBlock` computes what its blocks do
@@ -30,8 +37,13 @@ class Family:
 # By the model type of the text decoder.
 FAMILIES = {
     "gemma3_text": Family("Gemma 3", wrapper="gemma3", slides=True, rotary_per_kind=True, fusable=True),
+    "gemma2": Family("Gemma 2", slides=True),
     "llama": Family("Llama", fusable=True),
     "qwen3": Family("Qwen 3", slides=True, fusable=True),
+    "qwen2": Family("Qwen 2 and 2.5", slides=True, fusable=True),
+    "mistral": Family("Mistral", slides=True, fusable=True),
+    "olmo2": Family("OLMo 2"),
+    "gpt2": Family("GPT-2", blocks="h", final_norm="ln_f", learned_positions="wpe"),
     "ministral3": Family("Ministral 3", wrapper="mistral3", slides=True),
     "phi": Family("Phi-2", final_norm="final_layernorm"),
     "gpt_neox": Family("Pythia", final_norm="final_layer_norm"),
@@ -43,8 +55,8 @@ def _check_supported(config: dict[str, Any]) -> None:
     inner = (config.get("text_config") or {}).get("model_type", outer)
     for text_type, family in FAMILIES.items():
         if outer == text_type or (outer is not None and outer == family.wrapper and inner in (outer, text_type)):
-            if config.get("quantization_config"):
-                raise InputError("Quantized checkpoints are not supported: use the bfloat16 or float32 one.")
+            if config.get("quantization_config") or config.get("quantization"):
+                raise InputError(f"Quantized checkpoints are not supported. {USE_THE_ORIGINAL}")
             if config.get("use_bidirectional_attention"):
                 raise InputError("This checkpoint is an encoder: recirculation needs a causal language model.")
             return
@@ -60,6 +72,12 @@ def parse_config(raw: dict[str, Any]) -> PreTrainedConfig:
         config: PreTrainedConfig = CONFIG_MAPPING[raw["model_type"]].from_dict(raw)
     except Exception as error:  # Configs are validated by several libraries, each with errors of its own.
         raise InputError(f"The model's config.json is not valid: {error}") from error
+    text = config.get_text_config()
+    # These differ only on long texts, where the check against transformers can't see it.
+    if "longrope" in str(getattr(text, "rope_parameters", "")):
+        raise InputError("This model's positions (longrope) depend on a text's length, which the engine can't follow.")
+    if unknown := set(getattr(text, "layer_types", None) or ()) - {"sliding_attention", "full_attention"}:
+        raise InputError(f"This model has a kind of block that the engine lacks: {min(unknown)}.")
     return config
 
 
@@ -75,17 +93,23 @@ def build_stack(model: Any) -> Stack:
     config._attn_implementation = ATTENTION_NAME
     family = FAMILIES[config.model_type]
 
+    blocks = list(getattr(decoder, family.blocks))
+    rotary_emb: Any = _no_rotation if family.learned_positions else decoder.rotary_emb
+    for block in blocks:
+        _use_linear_layers(block)
+    if family.learned_positions:
+        blocks[0] = _AfterPositions(getattr(decoder, family.learned_positions), blocks[0])
     window = getattr(config, "sliding_window", None) if family.slides else None
-    kind_names = getattr(config, "layer_types", None) or ["sliding_attention"] * len(decoder.layers)
+    kind_names = getattr(config, "layer_types", None) or ["sliding_attention"] * len(blocks)
     kinds = {}
     for name in set(kind_names):
-        rotary = partial(decoder.rotary_emb, layer_type=name) if family.rotary_per_kind else decoder.rotary_emb
+        rotary = partial(rotary_emb, layer_type=name) if family.rotary_per_kind else rotary_emb
         kinds[name] = BlockKind(window if name == "sliding_attention" else None, rotary)
     head, heads = model.get_output_embeddings(), config.num_attention_heads
     softcap = getattr(config, "final_logit_softcapping", None)
     return Stack(
         embed=decoder.get_input_embeddings(),
-        blocks=list(decoder.layers),
+        blocks=blocks,
         kinds=[kinds[name] for name in kind_names],
         lm_head=LMHead(getattr(decoder, family.final_norm), _slices(head), softcap),
         queries_per_key=heads // (getattr(config, "num_key_value_heads", None) or heads),
@@ -94,14 +118,40 @@ def build_stack(model: Any) -> Stack:
     )
 
 
-def _slices(head: torch.nn.Linear) -> list[torch.nn.Module]:
+class _AfterPositions(nn.Module):
+    """The first block, with the positions added to its input. No second pass starts so low, so none adds them twice."""
+
+    def __init__(self, positions: nn.Module, block: nn.Module) -> None:
+        super().__init__()
+        self.positions, self.block = positions, block
+
+    def forward(self, hidden: Tensor, position_ids: Tensor, **options: Any) -> Tensor:
+        output: Tensor = self.block(hidden + self.positions(position_ids), **options)
+        return output
+
+
+def _no_rotation(like: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+    return like, like
+
+
+def _use_linear_layers(module: nn.Module) -> None:
+    """GPT-2's `Conv1D` is a linear layer whose weight is transposed."""
+    for name, child in module.named_children():
+        if isinstance(child, Conv1D):
+            setattr(module, name, _linear(child.weight.T.contiguous(), child.bias))
+        else:
+            _use_linear_layers(child)
+
+
+def _linear(weight: Tensor, bias: Tensor | None) -> nn.Module:
+    linear = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
+    linear.weight = nn.Parameter(weight, requires_grad=False)
+    if bias is not None:
+        linear.bias = nn.Parameter(bias, requires_grad=False)
+    return linear
+
+
+def _slices(head: nn.Linear) -> list[nn.Module]:
     width = CPU_VOCABULARY_SLICE if head.weight.device.type == "cpu" else head.out_features
-    slices: list[torch.nn.Module] = []
-    for start in range(0, head.out_features, width):
-        weight = head.weight[start : start + width]
-        part = torch.nn.Linear(head.in_features, len(weight), bias=False, device="meta")
-        part.weight = torch.nn.Parameter(weight, requires_grad=False)
-        if head.bias is not None:
-            part.bias = torch.nn.Parameter(head.bias[start : start + width], requires_grad=False)
-        slices.append(part)
-    return slices
+    parts = [slice(start, start + width) for start in range(0, head.out_features, width)]
+    return [_linear(head.weight[part], None if head.bias is None else head.bias[part]) for part in parts]

@@ -9,37 +9,44 @@ from huggingface_hub.errors import HfHubHTTPError
 from recirc_core.errors import ModelUnavailable
 
 PROBE_SECONDS = 4
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 @cache
-def commit_of(name: str) -> str:
-    """Where `main` was when this process first asked."""
-    try:
-        # Unlike a download, this neither retries nor hides the reason for a refusal.
-        return get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=PROBE_SECONDS).commit_hash or "main"
-    except Exception as error:  # The HTTP client's errors differ between versions of huggingface_hub.
-        raise ModelUnavailable(f"The model {name!r} is not available: {cause_of(error, 'config.json')}.") from None
+def commit_of(name: str, revision: str = "main") -> str:
+    """Where that branch or tag was when this process first asked."""
+    refusals = []
+    for file in ("config.json", ADAPTER_CONFIG):
+        try:
+            # Unlike a download, this neither retries nor hides the reason for a refusal.
+            address = hf_hub_url(name, file, revision=revision)
+            return get_hf_file_metadata(address, timeout=PROBE_SECONDS).commit_hash or revision
+        except Exception as error:  # The HTTP client's errors differ between versions of huggingface_hub.
+            refusals.append(cause_of(error, file))
+            if not _is_missing(error):
+                break
+    raise ModelUnavailable(f"The model {name!r} is not available: {refusals[0]}.")
 
 
-def download_file(name: str, file: str) -> Path | None:
+def download_file(name: str, file: str, revision: str = "main") -> Path | None:
     """None if the model has no such file."""
-    commit = commit_of(name)
+    commit = commit_of(name, revision)
     try:
         return Path(hf_hub_download(name, file, revision=commit, etag_timeout=PROBE_SECONDS))
     except Exception as error:
-        # By its status, since a mirror's 404 may lack the header from which huggingface_hub tells a missing file.
-        if isinstance(refusal := _refusal(error), HfHubHTTPError) and refusal.response.status_code == 404:
+        if _is_missing(error):
             return None
         raise _failure(name, error) from error
 
 
-def download_snapshot(name: str, patterns: list[str]) -> Path:
-    commit = commit_of(name)
+def download_snapshot(name: str, patterns: list[str], revision: str = "main") -> Path:
+    commit = commit_of(name, revision)
     try:
         folder = Path(snapshot_download(name, revision=commit, allow_patterns=patterns, ignore_patterns="*/*"))
         # A download by commit leaves no reference in the cache, and the next start finds the model by this one.
-        (references := folder.parents[1] / "refs").mkdir(exist_ok=True)
-        (references / "main").write_text(folder.name)
+        if revision != folder.name:
+            (reference := folder.parents[1] / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
+            reference.write_text(folder.name)
     except Exception as error:
         raise _failure(name, error) from error
     return folder
@@ -55,6 +62,8 @@ def cause_of(error: BaseException, file: str) -> str:
             )
         case errors.GatedRepoError():
             return "it is gated: accept its licence on huggingface.co and set HF_TOKEN to a token of that account"
+        case errors.RevisionNotFoundError():
+            return "it has no such revision"
         case errors.RepositoryNotFoundError() | errors.HFValidationError():
             return "there is no such folder, and no such repository on Hugging Face (a private one needs HF_TOKEN)"
         case errors.RemoteEntryNotFoundError():
@@ -63,6 +72,11 @@ def cause_of(error: BaseException, file: str) -> str:
             advice = ". Set HF_TOKEN to a valid token, or unset it" * (response.status_code == 401)
             return f"Hugging Face refused it (HTTP {response.status_code}{f': {said[:200]}' if said else ''}){advice}"
     return "there is no such folder, and Hugging Face could not be reached"
+
+
+def _is_missing(error: BaseException) -> bool:
+    """By its status, since a mirror's 404 may lack the header from which huggingface_hub tells a missing file."""
+    return isinstance(refusal := _refusal(error), HfHubHTTPError) and refusal.response.status_code == 404
 
 
 def _refusal(error: BaseException) -> BaseException:

@@ -1,36 +1,45 @@
 """Sizing, placing and loading a checkpoint."""
 
 import copy
+import warnings
+from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
 from accelerate import init_empty_weights
 from accelerate.utils import compute_module_sizes
-from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
 from recirc_core.errors import InputError
 from recirc_core.jobs import Steps, finish
 from recirc_core.models import hardware
-from recirc_core.models.checkpoints import Checkpoint, fetch, read_config
+from recirc_core.models.agreement import check_agreement, probe_ids, reference_logits
+from recirc_core.models.checkpoints import MAIN, Checkpoint, fetch, read_config
 from recirc_core.models.cpu import half_kernel_works, tune_for_cpu
 from recirc_core.models.families import FAMILIES, auto_class, build_stack
 from recirc_core.models.model import Model
 from recirc_core.models.sharding import spread
+from recirc_core.models.weight_files import ADAPTER, READ_ERRORS, first_rows, narrowest_dtype, weight_files
 
 
-def load(name: str, device: str = "auto", dtype: str = "auto") -> Model:
-    return finish(loading(name, device, dtype))
+def load(name: str, device: str = "auto", dtype: str = "auto", revision: str = MAIN) -> Model:
+    return finish(loading(name, device, dtype, revision))
 
 
-def loading(name: str, device: str, dtype: str) -> Steps[Model]:
-    place, config = hardware.choose_device(device), read_config(name)
+def loading(name: str, device: str, dtype: str, revision: str = MAIN) -> Steps[Model]:
+    place, config = hardware.choose_device(device), read_config(name, revision)
     rooms = hardware.gpu_rooms() if device == "auto" else {}
     precision, size = choose_precision(config, place, dtype, sum(rooms.values()) or hardware.free_memory(place))
-    checkpoint = fetch(name)
+    checkpoint = fetch(name, revision)
+    if hardware.on_zero_gpu():  # No GPU is attached outside a call, so the check runs before the model moves.
+        stock = load_stock(checkpoint, torch.device("cpu"), precision)
+        expected = reference_logits(stock, precision)
+        check_agreement(build_stack(stock), probe_ids(stock), expected, name)
+        return Model(checkpoint, build_stack(stock.to(place)), stock.config, stock.generation_config)
     fits_one = len(rooms) < 2 or hardware.fits(size, rooms[place.index or 0])
     # A CPU widens what it must as it packs, so that a 16-bit checkpoint is never in memory in 32 bits.
-    as_stored = place.type == "cpu" and precision == torch.float32
+    as_stored = place.type == "cpu" and precision == torch.float32 and not checkpoint.adapter
     stock = load_stock(checkpoint, place, None if as_stored else precision, None if fits_one else rooms)
     yield 0
     return (yield from adopt(stock, checkpoint, precision))
@@ -70,29 +79,53 @@ def load_stock(
     placement: dict[str, object] = {"device_map": None if hardware.on_zero_gpu() else {"": device}}
     if rooms:
         placement = {"device_map": "balanced", "max_memory": rooms}
-    folder, options = checkpoint.folder, {"trust_remote_code": False, "use_safetensors": True}
+    folder, options = checkpoint.folder, {"trust_remote_code": False, "weights_only": True}
+    if not (files := weight_files(folder)):
+        raise InputError(f"{checkpoint.name} has no weights in safetensors or in pytorch_model.bin.")
     try:
         kind = auto_class(read_config(str(folder)))
-        dtype = dtype or checkpoint.stored_dtype()
+        dtype = dtype or narrowest_dtype(first_rows(files))  # What the config says may be wrong.
         model, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **options, **placement)
-    except (OSError, RuntimeError, SafetensorError) as error:
+    except UnpicklingError:
+        raise InputError(f"The weights of {checkpoint.name} are damaged, or hold code, which is never run.") from None
+    except READ_ERRORS as error:
         raise InputError(f"The weights of {checkpoint.name} could not be loaded from {folder}: {error}") from error
     # transformers would fill the gaps with random numbers.
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"The checkpoint {checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}.")
+    model = _with_adapter(model, checkpoint.adapter, checkpoint.name) if checkpoint.adapter else model
     return model.to(device) if hardware.on_zero_gpu() else model
 
 
+def _with_adapter(model: Any, adapter: Path, name: str) -> Any:
+    try:
+        from peft import PeftModel
+    except ImportError:
+        raise InputError(f"{name} is a LoRA adapter, which needs peft: install it, or our extra lora.") from None
+    if not any(adapter.glob(ADAPTER)):
+        raise InputError(f"The adapter {name} has no weights.")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*missing adapter keys")  # peft would leave those parts untrained
+            return PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload(safe_merge=True)
+    except (*READ_ERRORS, ValueError, UserWarning) as error:
+        raise InputError(f"The adapter {name} could not be merged into its model: {str(error)[:400]}") from error
+
+
 def adopt(stock: Any, checkpoint: Checkpoint, dtype: torch.dtype | None = None) -> Steps[Model]:
-    """Hand a transformers model over to the engine. It no longer runs by itself afterwards.
+    """Hand a transformers model over to the engine, which must agree with it. It no longer runs by itself afterwards.
 
     On a CPU, `dtype` is that of the arithmetic, if not the weights' own.
     """
+    if stock.device.type == "cpu":
+        hardware.limit_threads()
+    dtype = dtype or stock.dtype
+    ids, expected = probe_ids(stock), reference_logits(stock, dtype)
+    yield 0
     stack = build_stack(stock)
     if len({weight.device for weight in stock.parameters()}) > 1:
         stack = spread(stock, stack)
     if stack.device.type == "cpu":
-        hardware.limit_threads()
-        family = FAMILIES[stock.config.get_text_config().model_type]
-        stack = yield from tune_for_cpu(stack, dtype or stack.dtype, family.fusable)
+        stack = yield from tune_for_cpu(stack, dtype, FAMILIES[stock.config.get_text_config().model_type].fusable)
+    check_agreement(stack, ids, expected, checkpoint.name)
     return Model(checkpoint, stack, stock.config, stock.generation_config)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, cast, get_args
 from weakref import WeakKeyDictionary
 
 import torch
@@ -25,7 +25,7 @@ from recirc_core.settings import MAX_SEED, Prefill, Setting, check_layers, real_
 
 
 class Model:
-    """Made by `load`. Its public interface is `token_losses`, `generate` and `states`; the rest serves this package."""
+    """Of its methods, `token_losses`, `generate` and `states` are public, and the rest serve this package."""
 
     def __init__(self, checkpoint: Checkpoint, stack: Stack, config: Any, generation_config: Any) -> None:
         self.checkpoint, self.stack = checkpoint, stack
@@ -53,12 +53,17 @@ class Model:
         temperature: float = 0.0,
         seed: int = 0,
         prefill: Prefill = "auto",
+        *,
+        top_p: float = 1.0,
+        repetition_penalty: float = 1.0,
     ) -> list[int]:
         """The new ids, without a stop token. One seed draws the same random numbers under every setting."""
         prompt, length = tuple(self.tensor(ids)[0].tolist()), whole_number("answer length", max_new_tokens, 0)
         sampling = real_number("temperature", temperature, 0), whole_number("seed", seed, 0, MAX_SEED)
         intervention = None if setting is None else as_intervention(setting)
-        events = self.stream([GenerationRequest(prompt, length, *sampling)], self.prefix_cache(intervention, prefill))
+        top_p, penalty = real_number("top-p", top_p, 0, 1), real_number("repetition penalty", repetition_penalty, 0.01)
+        request = GenerationRequest(prompt, length, *sampling, top_p=top_p, repetition_penalty=penalty)
+        events = self.stream([request], self.prefix_cache(intervention, prefill))
         new = [event.token for event in events if isinstance(event, Chosen) and event.token not in self.stop_ids]
         _warn_of_length(setting, len(prompt) + len(new))
         return new
@@ -90,7 +95,7 @@ class Model:
     def stop_ids(self) -> frozenset[int]:
         stops = (getattr(config, "eos_token_id", None) for config in self._configs)
         declared = [[stop] if isinstance(stop, int) else stop or [] for stop in stops]
-        from_tokenizer = self.tokenizer.stop_ids() if Tokenizer.present_in(self.checkpoint) else set()
+        from_tokenizer = self.tokenizer.stop_ids() if self.checkpoint.has_tokenizer() else set()
         return frozenset(from_tokenizer.union(*declared))
 
     @property
@@ -99,6 +104,10 @@ class Model:
 
     def tensor(self, ids: Iterable[int]) -> Tensor:
         """Checked ids as [1, tokens]."""
+        if len(shape := list(getattr(ids, "shape", ()))) > 1:
+            if len(shape) > 2 or shape[0] != 1:
+                raise InputError(f"The ids must be of one text, with the shape [n] or [1, n], not {shape}.")
+            (ids,) = cast(Iterable[Any], ids)
         listed = ids.tolist() if hasattr(ids, "tolist") else ids  # A tensor or array with no dimension gives a number.
         if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
             raise InputError(f"The ids must be a list of token ids, not {type(listed).__name__}.")

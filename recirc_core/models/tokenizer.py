@@ -3,12 +3,11 @@
 import os
 import re
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import TemplateError
-from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from recirc_core.errors import InputError
@@ -40,17 +39,11 @@ class Prompt:
 
 class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        if not self.present_in(checkpoint):
-            raise InputError(f"The model {checkpoint.name} has no tokenizer.")
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        self._tokenizer: Any = checkpoint.load_tokenizer()
         self._special = {id_ for id_, token in self._tokenizer.added_tokens_decoder.items() if token.special}
         self.chats: bool = self._tokenizer.chat_template is not None
         self.bos: list[int] = [] if self._tokenizer.bos_token_id is None else [self._tokenizer.bos_token_id]
         self._letter = self.encode("a")
-
-    @staticmethod
-    def present_in(checkpoint: Checkpoint) -> bool:
-        return any(checkpoint.folder.glob("tokenizer*"))
 
     def encode(self, text: str) -> list[int]:
         """Text as text: nothing is added, and a special token's name is only its letters."""
@@ -74,27 +67,29 @@ class Tokenizer:
 
     def chat_prompt(self, text: str, bos: bool = True, earlier: Turns = ()) -> Prompt:
         """A user's turn after the `earlier` ones, in the checkpoint's template, with nothing added."""
-        withheld = {str(n): said for n, (_, said) in enumerate(earlier) if self._could_pass_for_template(said)}
-        shown = [
-            (role, f"{_WITHHELD}{n}{_WITHHELD}" if str(n) in withheld else said)
-            for n, (role, said) in enumerate(earlier)
-        ]
-        before, _, after = self._render(shown, _PLACEHOLDER).partition(_PLACEHOLDER)
-        rendered = self._render(shown, text)
+        withheld = {n: said for n, (_, said) in enumerate(earlier) if self._could_pass_for_template(said)}
+        shown = _withholding(earlier, withheld)
+        before, _, after = self._render([*shown, ("user", _PLACEHOLDER)]).partition(_PLACEHOLDER)
+        rendered = self._render([*shown, ("user", text)])
         start, end = len(before), len(rendered) - len(after)
         whole = self._tokenize(rendered, as_text=False)
         inside = [i for i, (left, right) in enumerate(whole.offset_mapping) if right > start and left < end]
         ids, own = list(whole.input_ids), range(inside[0], inside[-1] + 1) if inside else range(0)
         if withheld or self._special.intersection(ids[own.start : own.stop]):
-            head, body = list[int](), self.encode(rendered[start:end])
-            for place, part in enumerate(before.split(_WITHHELD)):
-                head += self.encode(withheld[part]) if place % 2 else self._tokenize(part, as_text=False).input_ids
+            head, body = [token for token, _ in self._filled(before, withheld)], self.encode(rendered[start:end])
             ids = head + body + self._tokenize(after, as_text=False).input_ids
             own = range(len(head), len(head) + len(body))
         # SmolLM2's BOS also opens every turn. There it is part of the template, and stays.
         if not bos and ids[:1] == self.bos and ids[0] not in ids[1:]:
             return Prompt(ids[1:], range(own.start - 1, own.stop - 1))
         return Prompt(ids, own)
+
+    def conversation(self, turns: Turns) -> list[tuple[int, bool]]:
+        """All of it in the template: each id, and whether it is of a message."""
+        if not self.chats:
+            raise InputError(NO_TEMPLATE)
+        withheld = {number: said for number, (_, said) in enumerate(turns)}
+        return list(self._filled(self._render(_withholding(turns, withheld), for_an_answer=False), withheld))
 
     def stop_ids(self) -> set[int]:
         """The end of text, and the token with which the chat template closes a turn."""
@@ -135,10 +130,16 @@ class Tokenizer:
         spelt = self._special.intersection(self._tokenize(text, as_text=False).input_ids)
         return bool(spelt) or _PLACEHOLDER in text or _WITHHELD in text
 
-    def _render(self, earlier: Turns, text: str) -> str:
-        turns = [{"role": role, "content": content} for role, content in (*earlier, ("user", text))]
+    def _filled(self, rendered: str, withheld: Mapping[int, str]) -> Iterator[tuple[int, bool]]:
+        """Each id, and whether it is of a withheld message."""
+        for place, part in enumerate(rendered.split(_WITHHELD)):
+            ids = self.encode(withheld[int(part)]) if place % 2 else self._tokenize(part, as_text=False).input_ids
+            yield from ((token, bool(place % 2)) for token in ids)
+
+    def _render(self, conversation: Turns, for_an_answer: bool = True) -> str:
+        turns = [{"role": role, "content": content} for role, content in conversation]
         # With thinking on, a short answer or a forced choice would read only the start of a thought.
-        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+        options = {"tokenize": False, "add_generation_prompt": for_an_answer, "enable_thinking": False}
         try:
             return str(self._tokenizer.apply_chat_template(turns, **options))
         except TemplateError as error:
@@ -149,6 +150,10 @@ class Tokenizer:
             return self._tokenizer(
                 text, add_special_tokens=False, split_special_tokens=as_text, return_offsets_mapping=True, verbose=False
             )
+
+
+def _withholding(turns: Turns, withheld: Container[int]) -> Turns:
+    return [(role, f"{_WITHHELD}{n}{_WITHHELD}" if n in withheld else said) for n, (role, said) in enumerate(turns)]
 
 
 class TextStream:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from safetensors import SafetensorError
-
 from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.experiments.inside.tour import stored_tour
 from recirc_core.models.checkpoints import Checkpoint, fetch, has_chat_template, on_disk, read_config
+from recirc_core.models.weight_files import READ_ERRORS
 from recirc_core.paths import bundled, home
 from recirc_core.serving.config import server_config
 from recirc_core.storage import MixerCard, Provenance, TrainedMixer, load_mixer, preset_for
@@ -87,5 +86,5 @@ def fits_model(mixer: MixerCard, model: str) -> bool:
 def _digests(checkpoint: Checkpoint) -> Sequence[str]:
     try:
         return checkpoint.digests
-    except (OSError, SafetensorError):  # Loading the model will say what is wrong with it.
+    except READ_ERRORS:  # Loading the model will say what is wrong with it.
         return ()

@@ -146,9 +146,9 @@ def test_a_strong_mixer_gets_the_exact_band_as_a_strong_setting_does(model, mixe
 def test_attention_refuses_an_option_that_it_would_ignore():
     stack = build_stack(tiny.build("gemma3"))
     stack.blocks[0].self_attn.register_forward_pre_hook(
-        lambda _, a, options: (a, options | {"softcap": 50.0}), with_kwargs=True
+        lambda _, a, options: (a, options | {"s_aux": 50.0}), with_kwargs=True
     )
-    with pytest.raises(ValueError, match="lacks: softcap"):
+    with pytest.raises(ValueError, match="lacks: s_aux"):
         stack.block(0, torch.zeros(1, 2, 32), stack.rows(0, 2), None)
 
 

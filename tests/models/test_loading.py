@@ -27,7 +27,9 @@ def edit_config(folder, **changes):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model_type": "gpt2"}, "'gpt2' is not supported.*Gemma 3, Llama"),
+        ({"model_type": "gptj"}, "'gptj' is not supported.*Gemma 3, Gemma 2, Llama"),
+        ({"quantization": {"bits": 4}}, "Quantized.*base model"),
+        ({"layer_types": ["chunked_attention"] * 6}, "chunked_attention"),
         ({"model_type": "mistral3", "text_config": {"model_type": "mistral"}}, "mistral3 around mistral"),
         ({"quantization_config": {"quant_method": "fp8"}}, "Quantized"),
         ({"use_bidirectional_attention": True}, "encoder"),

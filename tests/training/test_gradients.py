@@ -1,6 +1,6 @@
 """Gradients through rounds, against exact backpropagation through time on a stock model."""
 
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import pytest
 import torch
@@ -38,9 +38,10 @@ def relative_error(actual, expected):
     return float((actual - expected).norm() / expected.norm())
 
 
-@pytest.mark.parametrize(
-    ("family", "variant"), list(zip(["gemma3", "llama", "phi", "pythia"], tiny.VARIANTS, strict=True))
-)
+FAMILIES = ["gemma3", "llama", "phi", "pythia", "gemma2", "qwen2", "mistral", "olmo2", "gpt2"]
+
+
+@pytest.mark.parametrize(("family", "variant"), list(zip(FAMILIES, cycle(tiny.VARIANTS))))
 def test_more_rounds_converge_to_the_exact_gradient(family, variant):
     network = tiny.network(variant).double()
     exact_loss = through_time(tiny.build(family).double().requires_grad_(False), network)

@@ -1,4 +1,4 @@
-"""A Gemma, Llama or Qwen block in float32, with four matrix products in place of seven and few operators between."""
+"""A Gemma 3, Llama, Qwen or Mistral block in float32, with four matrix products in place of seven."""
 
 from collections.abc import Callable
 from typing import Any

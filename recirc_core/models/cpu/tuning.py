@@ -69,7 +69,7 @@ def _kernels_work(stack: Stack, fused: bool) -> bool:
         return False
     try:
         problem = None if _kernels_agree(stack, fused) else "they disagree with the stock kernels"
-    except (AttributeError, RuntimeError, TypeError) as error:
+    except (AttributeError, IndexError, RuntimeError, TypeError) as error:
         problem = str(error)
     if problem:
         warnings.warn(f"Using torch's stock CPU kernels, since the faster ones failed: {problem}", stacklevel=3)

@@ -17,6 +17,7 @@ Pair = tuple[int, int]  # source and destination
 Placed = TypeVar("Placed", Cell, Slope)
 _SCALE, _BLACK = [BETTER, NEUTRAL, WORSE], {"width": 1, "color": "black"}
 _SMALLEST_SLOPE_SCALE = SMALLEST_PERCENT_SCALE / PAPER_ALPHA
+_STANDALONE_PIXELS = 520
 _COLOUR_BAR = {"x": 0.79, "y": 0.02, "yanchor": "bottom", "len": 0.55, "thickness": 10, "outlinewidth": 0, "xpad": 0}
 
 
@@ -82,6 +83,17 @@ def layer_map(
         coloraxis={"cmin": -limit, "cmax": limit, "colorscale": _SCALE, "showscale": bool(cells)},
         coloraxis_colorbar=_COLOUR_BAR | {"tickvals": [-limit, 0, limit], "ticktext": ticks, "title": of_what},
     )
+
+
+def standalone(figure: go.Figure, layers: int) -> go.Figure:
+    """For use without the page's script, which sizes the marks. What could be chance must still look slight."""
+    cell = _STANDALONE_PIXELS / layers
+    for trace in figure.data:
+        if trace.meta == "shrink":
+            trace.update(xgap=0.55 * cell, ygap=0.55 * cell)
+        elif trace.meta:
+            trace.marker.size = cell * trace.meta["shareOfCell"]
+    return figure.update_layout(width=_STANDALONE_PIXELS + 80, height=_STANDALONE_PIXELS + 90)
 
 
 def _by_pair(cells: Sequence[Placed]) -> dict[Pair, Placed]:

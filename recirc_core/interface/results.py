@@ -1,0 +1,108 @@
+"""Results that print as the commands print them, draw themselves in a notebook, and give a table and a figure."""
+
+import html
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from recirc_core.experiments import Bars, Summary, compare, score, sweep
+from recirc_core.storage import Run, Score, Sweep, csv_export
+from recirc_core.ui.plots import curves, figures, heatmap
+
+Stored = TypeVar("Stored", Run, Score, Sweep)
+
+
+class _Result(Generic[Stored]):
+    """It has the fields of its command's JSON too."""
+
+    summarize: Callable[[Any], Summary]
+
+    def __init__(self, record: Stored) -> None:
+        self._record: Stored = record
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._record, name)
+
+    def __repr__(self) -> str:
+        summary: Summary = self.summarize(self._record)
+        return "\n".join([str(summary), *summary.warnings])
+
+    def _repr_html_(self) -> str:
+        return _as_html(self)
+
+    def plot(self) -> go.Figure:
+        raise NotImplementedError
+
+
+class ScoreResult(_Result[Score]):
+    summarize = staticmethod(score.summary)
+
+    @property
+    def change_percent(self) -> float | None:
+        """In perplexity, so negative is better."""
+        return self._record.change.change_percent if self._record.change else None
+
+    @property
+    def interval_percent(self) -> tuple[float, float] | None:
+        """95%, or None for a text that is too short to judge."""
+        return self._record.change.interval_percent if self._record.change else None
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each token."""
+        return csv_export.token_table(self._record)
+
+    def plot(self) -> go.Figure:
+        return curves.token_deltas(self._record)
+
+
+class SweepResult(_Result[Sweep]):
+    summarize = staticmethod(sweep.summary)
+
+    def __init__(self, record: Sweep, layers: int) -> None:
+        super().__init__(record)
+        self._layers = layers
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each pair of layers."""
+        return csv_export.cell_table(self._record).reset_index(drop=True)
+
+    def plot(self) -> go.Figure:
+        return heatmap.standalone(heatmap.layer_map(self._layers, self._record), self._layers)
+
+
+class RunResult(_Result[Run]):
+    summarize = staticmethod(compare.summary)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each token of the prompt and of the plain answer."""
+        return csv_export.token_table(self._record.score)
+
+    def plot(self) -> go.Figure:
+        return curves.token_deltas(self._record.score)
+
+
+class RunResults(list[RunResult]):
+    def __repr__(self) -> str:
+        differing = sum(run.answers.parting is not None for run in self)
+        return f"The answers differ for {differing} of {len(self)} prompts. A different answer is not always better."
+
+    def _repr_html_(self) -> str:
+        return _as_html(self)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each prompt."""
+        return csv_export.run_table([run._record for run in self])
+
+    def plot(self) -> go.Figure:
+        changes = {str(number): run.score.change for number, run in enumerate(self) if run.score.change}
+        return figures.bar_chart(Bars.of("The change on each prompt", "Prompt", changes)) if changes else go.Figure()
+
+
+def _as_html(result: _Result[Any] | RunResults) -> str:
+    figure = result.plot().update_layout(paper_bgcolor="white", plot_bgcolor="white")  # whatever the notebook's theme
+    picture = figure.to_html(full_html=False, include_plotlyjs="cdn", config={"displayModeBar": False})
+    return f'<pre style="white-space: pre-wrap">{html.escape(repr(result))}</pre>{picture}'
