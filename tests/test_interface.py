@@ -54,7 +54,7 @@ def test_a_bad_setting_names_its_cause(change, cause):
         ({"ids": np.array(5)}, "list of token ids"),
         ({"ids": "some text"}, "list of token ids"),
         ({"ids": [tiny.VOCABULARY]}, "token id must be from 0 to 399"),
-        ({"ids": [[5, 6]]}, "token id must be a whole number"),
+        ({"ids": [[5, 6], [7, 8]]}, "token id must be a whole number"),
         ({"ids": [5] * 2049}, "too long"),
         ({"setting": Recirculation(6, 1, 0.1)}, "layers 0 to 5"),
         ({"setting": (4, 1, 0.1)}, "a mixer or None"),

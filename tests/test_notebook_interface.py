@@ -20,13 +20,15 @@ from recirc_core import Loops, Recirculation, load
 from recirc_core.data import HELD_OUT_PASSAGES
 from recirc_core.engine.lm_head import LMHead
 from recirc_core.experiments import evaluator
+from recirc_core.models import fetch
 from tests import tiny
 from tests.definition import largest_error, losses
 
 IDS, SETTING, TEXTS = tiny.random_ids(20), Recirculation(4, 1, 0.2), HELD_OUT_PASSAGES.texts
 FLAGS, TEXT = ["--source", 4, "--destination", 1, "--alpha", 0.2], HELD_OUT_PASSAGES.texts[0][:400]
 TURNS = [
-    {"role": role, "content": text[:200]} for role, text in zip(("user", "assistant", "user"), TEXTS, strict=False)
+    {"role": role, "content": f" {text[:200]}"}
+    for role, text in zip(("user", "assistant", "user"), TEXTS, strict=False)
 ]
 NOTEBOOK = Path(__file__).parents[1] / "docs" / "examples" / "own_model.ipynb"
 
@@ -92,7 +94,7 @@ def test_results_print_draw_and_keep_text_as_text(public):
 def test_chat_messages_count_their_own_words_and_not_the_template(checkpoint):
     public = load(checkpoint(chats=True), "cpu")
     frame = public.score(TURNS, SETTING).to_frame()
-    assert "".join(frame[frame.role == "own"].token) == "".join(turn["content"] for turn in TURNS)
+    assert "".join(frame[frame.role == "own"].token) == "".join(turn["content"].strip() for turn in TURNS)
     assert "<start_of_turn>model" in "".join(frame[frame.role == "template"].token)
     assert public.sweep([TURNS, TURNS], max_tokens=40, stride=4).text.tokens == 40
     assert len(public.compare(TURNS, SETTING, max_new_tokens=2).request.messages) == 2
@@ -134,7 +136,9 @@ def test_an_interrupted_call_goes_on_from_where_it_was(public):
     assert len(calls) == 2 * 5 + 1
 
 
-@pytest.mark.parametrize("form", [np.array, torch.tensor, lambda ids: torch.tensor([ids]), lambda ids: np.array([ids])])
+@pytest.mark.parametrize(
+    "form", [lambda ids: [ids], np.array, torch.tensor, lambda ids: torch.tensor([ids]), lambda ids: np.array([ids])]
+)
 def test_ids_come_in_any_usual_form(public, form):
     assert torch.equal(public.token_losses(form(IDS), SETTING), public.token_losses(IDS, SETTING))
     assert public.generate(form(IDS), SETTING, 4) == public.generate(IDS, SETTING, 4)
@@ -193,6 +197,41 @@ def test_no_result_is_stale_after_the_weights_change(tokenizer, change):
     assert after.provenance.revision == model.score(TEXT, SETTING).provenance.revision != before.provenance.revision
 
 
+def test_it_works_in_a_training_loop_and_follows_the_tokenizer(tokenizer, stock, model):
+    own = copy.deepcopy(stock)
+    own.enable_input_require_grads()
+    expected = model.token_losses(IDS, SETTING)
+    with torch.autocast("cpu", torch.bfloat16):
+        live = load(torch.compile(own), tokenizer=tokenizer)
+        assert torch.equal(live.token_losses(IDS, SETTING), expected)
+    before = live.compare("Hi", SETTING, max_new_tokens=1).prompt_tokens
+    tokenizer.chat_template = tiny.GEMMA_TEMPLATE
+    assert live.compare("Hi", SETTING, max_new_tokens=1).prompt_tokens > before
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["lm_head", "embed_tokens", "added tokens"])
+def test_an_adapter_may_change_the_vocabularys_tables(checkpoint, tmp_path, kind):
+    base, options = (
+        transformers.AutoModelForCausalLM.from_pretrained(checkpoint()),
+        {"target_modules": ["q_proj", kind]},
+    )
+    if kind == "added tokens":
+        base.resize_token_embeddings(tiny.VOCABULARY + 2)
+        options = {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens", "lm_head"]}
+    own = peft.get_peft_model(base, peft.LoraConfig(r=2, init_lora_weights=False, **options)).eval()
+    own.save_pretrained(tmp_path)
+    for given in (tmp_path, own):
+        assert largest_error(load(given, "cpu").token_losses(IDS, None), losses(own, IDS, None)) < 1e-3
+
+
+def test_an_adapter_beside_whole_weights_is_part_of_their_revision(checkpoint, tmp_path):
+    tiny.build("llama").save_pretrained(tmp_path)
+    before = fetch(str(tmp_path)).revision
+    (tmp_path / "adapter_model.safetensors").write_bytes(b"")
+    assert fetch(str(tmp_path)).revision != before
+
+
 def test_a_mixer_fits_the_callers_copy_of_its_model(mixer, model, stock):
     assert largest_error(load(stock).token_losses(IDS, mixer), model.token_losses(IDS, mixer)) < 1e-4
 
@@ -201,8 +240,14 @@ def test_what_the_engine_cannot_follow_is_refused(stock, checkpoint):
     hooked = copy.deepcopy(stock)
     model = load(hooked)
     hooked.model.layers[2].register_forward_hook(lambda _, __, output: output.flip(-1))
+    patched, switched_off = copy.deepcopy(stock), with_lora(checkpoint()).bfloat16()
+    patched.model.layers[2].mlp.forward = lambda rows: rows
+    switched_off.base_model.disable_adapter_layers()
     for call, cause in (
-        (lambda: model.token_losses(IDS, None), "may have a hook"),
+        (lambda: model.token_losses(IDS, None), "hook on model.layers.2"),
+        (lambda: load(patched), "forward pass may have been changed"),
+        (lambda: load(switched_off), "switched off"),
+        (lambda: load(stock).score(TEXT, None), "Give a setting"),
         (lambda: load(stock.model), "AutoModelForCausalLM"),
         (lambda: load(torch.nn.Linear(1, 1)), "one of transformers'"),
         (lambda: load(stock).score(TEXT, SETTING), "tokenizer=tokenizer"),

@@ -7,7 +7,7 @@ from recirc_core.cli.terminal import with_progress
 from recirc_core.data import HELD_OUT_PASSAGES, TUNING_PASSAGES, Dataset, Window, Windows
 from recirc_core.data.conversations import Message, messages_in
 from recirc_core.data.dataset import from_texts
-from recirc_core.engine import as_intervention
+from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import Context
 from recirc_core.experiments import score as scoring
@@ -29,11 +29,11 @@ Item = str | list[Message]
 def score(
     model: Model, text: object, setting: object, control: bool, tokens: int, window: int, prefill: Prefill, bos: bool
 ) -> ScoreResult:
-    context, intervention = _context(model), as_intervention(setting)
+    context, intervention = _context(model), _intervention(setting)
     if isinstance(given := _texts(text, HELD_OUT_PASSAGES), Dataset):
         options: dict[str, Any] = {"max_tokens": tokens, "window": window, "prefill": prefill, "bos": bos}
         return ScoreResult(_run(scoring.score(context, given, intervention=intervention, control=control, **options)))
-    windows, roles = _conversation_windows(model, given, tokens)
+    windows, roles = _conversation_windows(model, given, tokens, bos)
     return ScoreResult(_run(scoring.score_windows(context, windows, intervention, prefill, roles, control)))
 
 
@@ -52,7 +52,7 @@ def sweep(
     if isinstance(given := _texts(text, TUNING_PASSAGES), Dataset):
         job = sweeping.sweep(context, given, max_tokens=tokens, window=window, bos=bos, **options)
     else:
-        job = sweeping.sweep_windows(context, _conversation_windows(model, given, tokens)[0], **options)
+        job = sweeping.sweep_windows(context, _conversation_windows(model, given, tokens, bos)[0], **options)
     return SweepResult(_run(job), model.stack.depth)
 
 
@@ -66,7 +66,7 @@ def compare(
         question_from(each, system, []) if isinstance(each, str) else question_from("", system, each) for each in items
     ]
     requests = [
-        validated(Request, setting=as_intervention(setting).setting, **dict(each), **options) for each in questions
+        validated(Request, setting=_intervention(setting).setting, **dict(each), **options) for each in questions
     ]
 
     def runs() -> Job[list[Run]]:
@@ -81,6 +81,12 @@ def compare(
 
     results = RunResults(map(RunResult, _run(runs())))
     return results[0] if is_one else results
+
+
+def _intervention(setting: object) -> Intervention:
+    if setting is None:
+        raise InputError("Give a setting. The plain model is always measured beside it.")
+    return as_intervention(setting)
 
 
 def _context(model: Model) -> Context:
@@ -115,8 +121,12 @@ def _texts(given: object, bundled: Dataset) -> Dataset | list[list[Message]]:
     return from_texts(texts) if texts else [each for each in items if not isinstance(each, str)]
 
 
-def _conversation_windows(model: Model, conversations: list[list[Message]], tokens: int) -> tuple[Windows, list[Role]]:
+def _conversation_windows(
+    model: Model, conversations: list[list[Message]], tokens: int, bos: bool
+) -> tuple[Windows, list[Role]]:
     """Each is one window, in its template. They are read in order until the budget is spent."""
+    if not bos:
+        raise InputError("A conversation begins as its template has it, so BOS can't be left out.")
     windows, roles, left, whole = [], list[Role](), whole_number("token budget", tokens, 2), 0
     for number, messages in enumerate(conversations):
         marked = model.tokenizer.conversation([(each.role, each.content) for each in messages])

@@ -1,8 +1,10 @@
 """The public model."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
+import torch
 from torch import Tensor
 
 from recirc_core.engine import States
@@ -14,12 +16,26 @@ if TYPE_CHECKING:
     from recirc_core.interface.results import RunResult, RunResults, ScoreResult, SweepResult
 
 Messages = Sequence[Mapping[str, str]]
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
 Text = str | Messages | Sequence[str | Messages]
+
+
+def _without_autocast(method: Callable[Given, Result]) -> Callable[Given, Result]:
+    """In a training loop it may be on, and its rounding is as large as the effect."""
+
+    @wraps(method)
+    def exactly(*arguments: Given.args, **options: Given.kwargs) -> Result:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return method(*arguments, **options)
+
+    return exactly
 
 
 class LoadedModel:
     """Made by `load`. Calls that take text run what the commands of the same names do, and share their cache."""
 
+    @_without_autocast
     def __init__(self, source: Model | Borrowed) -> None:
         self._source = source
         self._name = self._current().checkpoint.name
@@ -32,10 +48,12 @@ class LoadedModel:
             raise AttributeError(name)
         return getattr(self._current(), name)
 
+    @_without_autocast
     def token_losses(self, ids: Any, setting: Setting | None, prefill: Prefill = "auto") -> Tensor:
         """The loss of each token after the first, in nats. `ids` is a list, array or tensor, of [n] or [1, n]."""
         return self._current().token_losses(ids, setting, prefill)
 
+    @_without_autocast
     def generate(
         self,
         ids: Any,
@@ -52,10 +70,12 @@ class LoadedModel:
         sampling = {"top_p": top_p, "repetition_penalty": repetition_penalty}
         return self._current().generate(ids, setting, max_new_tokens, temperature, seed, prefill, **sampling)
 
+    @_without_autocast
     def states(self, ids: Any, setting: Setting | None) -> States:
         """Every block's output on the `first` and the `second` pass: float32, [layer, token, width], on the CPU."""
         return self._current().states(ids, setting)
 
+    @_without_autocast
     def score(
         self,
         text: Text | None,
@@ -72,6 +92,7 @@ class LoadedModel:
 
         return calls.score(self._current(), text, setting, control, max_tokens, window, prefill, bos)
 
+    @_without_autocast
     def sweep(
         self,
         text: Text | None,
@@ -92,6 +113,7 @@ class LoadedModel:
         strength = Strength(alpha, beta, ramp).checked()
         return calls.sweep(self._current(), text, strength, screen, stride, max_tokens, window, prefill, bos)
 
+    @_without_autocast
     def compare(self, prompt: Text, setting: Setting, **options: Any) -> "RunResult | RunResults":
         """Both sides' answers, or a list of them for a list of prompts.
 

@@ -82,7 +82,8 @@ def _own_config(name: str, revision: str) -> PreTrainedConfig:
 
 def _base_of(name: str, revision: str) -> tuple[str, str] | None:
     """If this is an adapter, the name and the revision of the model that it is for."""
-    if _file(name, "config.json", revision) or (adapter := _json(name, hub.ADAPTER_CONFIG, revision)) is None:
+    is_whole = _file(name, "config.json", revision) and (not Path(name).is_dir() or weight_files(Path(name)))
+    if is_whole or (adapter := _json(name, hub.ADAPTER_CONFIG, revision)) is None:
         return None
     if (kind := adapter.get("peft_type")) != "LORA":
         raise InputError(f"{name} is an adapter of the kind {kind}, and only LoRA can be merged into its model.")
@@ -161,7 +162,8 @@ def _json(name: str, file: str, revision: str) -> dict[str, Any] | None:
 def _fingerprint(folder: Path, weights: str) -> str:
     """Small files count by their content, so that saving one unchanged changes nothing."""
     listing = []
-    for path in sorted(path for pattern in (weights, *_SMALL_FILES) for path in folder.glob(pattern)):
-        mark = path.stat().st_mtime_ns if path.match(weights) else crc32(path.read_bytes())
+    # transformers applies an adapter that lies beside whole weights.
+    for path in sorted({path for pattern in (weights, ADAPTER, *_SMALL_FILES) for path in folder.glob(pattern)}):
+        mark = path.stat().st_mtime_ns if path.match(weights) or path.match(ADAPTER) else crc32(path.read_bytes())
         listing.append((path.name, path.stat().st_size, mark))
     return f"folder-{short_hash(repr(listing))}"

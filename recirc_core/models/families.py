@@ -76,7 +76,10 @@ def parse_config(raw: dict[str, Any]) -> PreTrainedConfig:
     # These differ only on long texts, where the check against transformers can't see it.
     if "longrope" in str(getattr(text, "rope_parameters", "")):
         raise InputError("This model's positions (longrope) depend on a text's length, which the engine can't follow.")
-    if unknown := set(getattr(text, "layer_types", None) or ()) - {"sliding_attention", "full_attention"}:
+    kinds = set(getattr(text, "layer_types", None) or ())
+    if kinds and text.model_type in ("mistral", "ministral3") and text.sliding_window:
+        raise InputError("This model's config has layer_types and a sliding window, which its family doesn't combine.")
+    if unknown := kinds - {"sliding_attention", "full_attention"}:
         raise InputError(f"This model has a kind of block that the engine lacks: {min(unknown)}.")
     return config
 

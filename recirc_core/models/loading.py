@@ -1,8 +1,6 @@
 """Sizing, placing and loading a checkpoint."""
 
 import copy
-import warnings
-from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
@@ -14,13 +12,14 @@ from transformers import PreTrainedConfig
 from recirc_core.errors import InputError
 from recirc_core.jobs import Steps, finish
 from recirc_core.models import hardware
+from recirc_core.models.adapters import with_adapter
 from recirc_core.models.agreement import check_agreement, probe_ids, reference_logits
 from recirc_core.models.checkpoints import MAIN, Checkpoint, fetch, read_config
 from recirc_core.models.cpu import half_kernel_works, tune_for_cpu
 from recirc_core.models.families import FAMILIES, auto_class, build_stack
 from recirc_core.models.model import Model
 from recirc_core.models.sharding import spread
-from recirc_core.models.weight_files import ADAPTER, READ_ERRORS, first_rows, narrowest_dtype, weight_files
+from recirc_core.models.weight_files import READ_ERRORS, first_rows, narrowest_dtype, weight_files
 
 
 def load(name: str, device: str = "auto", dtype: str = "auto", revision: str = MAIN) -> Model:
@@ -93,23 +92,8 @@ def load_stock(
     # transformers would fill the gaps with random numbers.
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"The checkpoint {checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}.")
-    model = _with_adapter(model, checkpoint.adapter, checkpoint.name) if checkpoint.adapter else model
+    model = with_adapter(model, checkpoint.adapter, checkpoint.name) if checkpoint.adapter else model
     return model.to(device) if hardware.on_zero_gpu() else model
-
-
-def _with_adapter(model: Any, adapter: Path, name: str) -> Any:
-    try:
-        from peft import PeftModel
-    except ImportError:
-        raise InputError(f"{name} is a LoRA adapter, which needs peft: install it, or our extra lora.") from None
-    if not any(adapter.glob(ADAPTER)):
-        raise InputError(f"The adapter {name} has no weights.")
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", ".*missing adapter keys")  # peft would leave those parts untrained
-            return PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload(safe_merge=True)
-    except (*READ_ERRORS, ValueError, UserWarning) as error:
-        raise InputError(f"The adapter {name} could not be merged into its model: {str(error)[:400]}") from error
 
 
 def adopt(stock: Any, checkpoint: Checkpoint, dtype: torch.dtype | None = None) -> Steps[Model]:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast, get_args
+from typing import Any, get_args
 from weakref import WeakKeyDictionary
 
 import torch
@@ -104,14 +104,14 @@ class Model:
 
     def tensor(self, ids: Iterable[int]) -> Tensor:
         """Checked ids as [1, tokens]."""
-        if len(shape := list(getattr(ids, "shape", ()))) > 1:
-            if len(shape) > 2 or shape[0] != 1:
-                raise InputError(f"The ids must be of one text, with the shape [n] or [1, n], not {shape}.")
-            (ids,) = cast(Iterable[Any], ids)
+        if (shape := list(getattr(ids, "shape", ())))[:-1] not in ([], [1]):
+            raise InputError(f"The ids must be of one text, with the shape [n] or [1, n], not {shape}.")
         listed = ids.tolist() if hasattr(ids, "tolist") else ids  # A tensor or array with no dimension gives a number.
         if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
             raise InputError(f"The ids must be a list of token ids, not {type(listed).__name__}.")
-        checked = [whole_number("token id", each, 0, self.config.vocab_size - 1) for each in listed]
+        given: list[Any] = list(listed)
+        row = given[0] if len(given) == 1 and isinstance(given[0], list) else given
+        checked = [whole_number("token id", each, 0, self.config.vocab_size - 1) for each in row]
         if not checked:
             raise InputError("The list of token ids is empty.")
         self.check_length(len(checked))

@@ -88,7 +88,8 @@ class Tokenizer:
         """All of it in the template: each id, and whether it is of a message."""
         if not self.chats:
             raise InputError(NO_TEMPLATE)
-        withheld = {number: said for number, (_, said) in enumerate(turns)}
+        trims = f" {_PLACEHOLDER} " not in self._render([("user", f" {_PLACEHOLDER} ")])
+        withheld = {number: said.strip() if trims else said for number, (_, said) in enumerate(turns)}
         return list(self._filled(self._render(_withholding(turns, withheld), for_an_answer=False), withheld))
 
     def stop_ids(self) -> set[int]:

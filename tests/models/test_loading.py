@@ -28,6 +28,7 @@ def edit_config(folder, **changes):
     ("changes", "cause"),
     [
         ({"model_type": "gptj"}, "'gptj' is not supported.*Gemma 3, Gemma 2, Llama"),
+        ({"model_type": "mistral", "rope_parameters": None}, "layer_types and a sliding window"),
         ({"quantization": {"bits": 4}}, "Quantized.*base model"),
         ({"layer_types": ["chunked_attention"] * 6}, "chunked_attention"),
         ({"model_type": "mistral3", "text_config": {"model_type": "mistral"}}, "mistral3 around mistral"),
