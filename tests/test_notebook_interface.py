@@ -1,6 +1,7 @@
 """What a researcher calls: their own model, text in and results out."""
 
 import copy
+import html
 import io
 import json
 import os
@@ -87,7 +88,11 @@ def test_results_print_draw_and_keep_text_as_text(public):
     assert sizes["reliable dots"] > 2 * sizes["other dots"]
     for result in (scored, run, several, screened):
         assert "Plotly.newPlot" in (drawn := result._repr_html_())
-        assert not any(tag in drawn for tag in ("<script>alert", "<img>"))
+        assert not any(
+            tag in each
+            for each in (drawn, html.unescape(drawn.partition("srcdoc")[2]))
+            for tag in ("<script>alert", "<img>")
+        )
         assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
 

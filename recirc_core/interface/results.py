@@ -104,5 +104,8 @@ class RunResults(list[RunResult]):
 
 def _as_html(result: _Result[Any] | RunResults) -> str:
     figure = result.plot().update_layout(paper_bgcolor="white", plot_bgcolor="white")  # whatever the notebook's theme
-    picture = figure.to_html(full_html=False, include_plotlyjs="cdn", config={"displayModeBar": False})
-    return f'<pre style="white-space: pre-wrap">{html.escape(repr(result))}</pre>{picture}'
+    page = figure.to_html(include_plotlyjs="cdn", config={"displayModeBar": False})
+    # In a frame, since a notebook runs the scripts of an output without waiting for plotly.js to arrive.
+    height = (figure.layout.height or 300) + 30
+    frame = f'<iframe srcdoc="{html.escape(page)}" width="100%" height="{height}" style="border: 0">'
+    return f'<pre style="white-space: pre-wrap; word-break: normal">{html.escape(repr(result))}</pre>{frame}</iframe>'
