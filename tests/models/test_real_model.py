@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct, downloaded as a user would."""
+"""SmolLM2-135M-Instruct and GPT-2, downloaded as a user would."""
 
 import pytest
 import torch
@@ -26,6 +26,14 @@ def test_losses_follow_the_definition(real):
     expected = definition.losses(stock, ids, setting)
     assert largest_error(real.token_losses(ids, None), expected) > 0.1
     assert largest_error(real.token_losses(ids, setting, prefill="exact"), expected) < 2e-4
+
+
+def test_gpt2_follows_the_definition():
+    model, setting = load("openai-community/gpt2", "cpu"), Recirculation(8, 3, 0.25)
+    ids = passage(model, 20)
+    expected = definition.losses(AutoModelForCausalLM.from_pretrained(model.checkpoint.folder), ids, setting)
+    assert largest_error(model.token_losses(ids, None), expected) > 0.1
+    assert largest_error(model.token_losses(ids, setting, prefill="exact"), expected) < 5e-4
 
 
 @pytest.mark.parametrize(
