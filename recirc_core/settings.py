@@ -142,7 +142,10 @@ class Loops:
         object.__setattr__(self, "passes", whole_number("number of extra passes", self.passes, 1, MAX_PASSES))
 
     def __str__(self) -> str:
-        return " + ".join(map(str, self.loops)) + f", with {self.passes} extra passes" * (self.passes > 1)
+        named = " + ".join(map(str, self.loops))
+        if len(self.loops) > 1 and len(mixing := {str(each.strength).partition(", ")[2] for each in self.loops}) == 1:
+            named = named.replace(f", {shared}", "") + f", each with {shared}" if (shared := mixing.pop()) else named
+        return named + f", with {self.passes} extra passes" * (self.passes > 1)
 
     @property
     def source(self) -> int:

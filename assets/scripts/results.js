@@ -8,6 +8,7 @@ import { measureCell, start } from "./jobs.js";
 import { attempt } from "./notices.js";
 import { canOpen, open, setUndoably } from "./places.js";
 import { ask } from "./server.js";
+import { isPreset } from "./status.js";
 
 const PHONE_WIDTH = 760; // below which the setting fills the first screen
 
@@ -37,8 +38,14 @@ export function wireResults() {
     setUndoably(JSON.parse(chip.dataset.example));
     start("compare", JSON.parse(chip.dataset.onlyNow));
   });
+  // A click on the map replaces a preset of several loops, unless the visitor has begun to edit those.
+  let editing = false;
+  on("click", "#loops-slot button, #preset", (target) => {
+    editing = target.id !== "preset";
+  });
   on("recirc-pick", "recirc-panel .result", (result, { detail }) => {
-    set({ ...detail, model: result.dataset.model });
+    const replaces = isPreset() && !editing && !document.querySelector("#add-loop-slot .standing");
+    set({ ...detail, model: result.dataset.model, ...(replaces && { other_loops: "", passes: 1 }) });
     if (detail.screened && result.closest("#map-panel")) attempt(() => measureCell(result.dataset.entry));
   });
   // The start of one prompt's answer means nothing for another.

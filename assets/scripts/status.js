@@ -28,6 +28,9 @@ export function wireStatus() {
   for (const name of ["own", "list"]) wirePreview(name);
 }
 
+/** Whether the setting is one of the model's presets, as far as the server has said. */
+export const isPreset = () => (shown.preset?.value ?? "{}") !== "{}";
+
 function question() {
   const own = mixers().map(({ name, card }) => [name, card]);
   return { controls: without([...app.bulky, "prompt"], values), mixers: own };

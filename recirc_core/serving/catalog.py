@@ -11,6 +11,7 @@ from recirc_core.models.checkpoints import Checkpoint, fetch, has_chat_template,
 from recirc_core.models.weight_files import READ_ERRORS
 from recirc_core.paths import bundled, home
 from recirc_core.serving.config import server_config
+from recirc_core.settings import Loops
 from recirc_core.storage import MixerCard, Provenance, TrainedMixer, load_mixer, preset_for
 from recirc_core.storage.mixers import CARD
 
@@ -29,7 +30,9 @@ class ModelInfo:
         """Where it has no example, tour or heatmap, idle time fills these in."""
         preset = preset_for(self.name, self.layers, running)
         self.settings, self.example, self.heatmap = preset.settings, preset.example, preset.heatmap
-        self.tour = stored_tour(self.name, self.settings[0].setting, running)
+        # The tour explains the paper's method, which has one loop.
+        self.tour_setting = min((named.setting for named in self.settings), key=lambda each: isinstance(each, Loops))
+        self.tour = stored_tour(self.name, self.tour_setting, running)
         self.lacks_heatmap = preset.heatmap is None
 
 

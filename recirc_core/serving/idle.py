@@ -88,7 +88,7 @@ def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
         info.example = yield from run_request(context, opening_request(info.chats, setting))
         save()
     if info.tour is None:
-        info.tour = yield from tour(context, as_intervention(setting))
+        info.tour = yield from tour(context, as_intervention(info.tour_setting))
         try:
             save_tour(info.tour)
         except InputError as error:

@@ -13,10 +13,11 @@ from tests.browser.helpers import (
     expect_pair,
     in_tray,
     job_in,
-    measured_cells,
+    outlined_loops,
     point,
     press,
     result,
+    screened_cells,
     standing,
     start,
 )
@@ -39,12 +40,13 @@ def test_it_opens_on_a_stored_example_and_the_first_screen_holds_the_main_job(vi
     expect(page.get_by_role("tab").filter(visible=True)).to_have_text(
         ["Compare", "Look inside", "Chat", "Judge", "Lab"]
     )
-    assert measured_cells(page) == 30 * 29 / 2
+    assert screened_cells(page) == 30 * 29 / 2
+    assert outlined_loops(page) == [[21, 13], [14, 0], [18, 10]]
 
 
 def test_three_clicks_a_comparison_and_a_preset(visit, real_app):
     page = visit(real_app)
-    expect(box(page, "preset")).to_have_value("Best found, but no reliable gain")
+    expect(box(page, "preset")).to_have_value("Tuned for this model")
     source = box(page, "source").input_value()
     click_cells(page, (29, 0), (1, 0), (12, 5))
     box(page, "alpha").fill("0.12")
@@ -59,7 +61,7 @@ def test_three_clicks_a_comparison_and_a_preset(visit, real_app):
     expect(shown.locator(".timing")).to_contain_text("Recirculated: parallel")
 
     expect(box(page, "preset")).to_have_value("Your own setting")
-    choose(page, "preset", "Best found, but no reliable gain")
+    choose(page, "preset", "Tuned for this model")
     expect(box(page, "source")).to_have_value(source)
 
 

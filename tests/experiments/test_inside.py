@@ -76,7 +76,7 @@ def test_a_visitors_word_is_read_where_they_point(context):
 
 
 def test_the_sentences_follow_from_the_curves():
-    reading = stored_tour(FALLBACK, preset_for(FALLBACK, 30).settings[0].setting, None).meters[0]
+    reading = stored_tour(FALLBACK, preset_for(FALLBACK, 30).settings[1].setting, None).meters[0]
 
     def said(first, shift):
         curves = reading.curves.model_copy(update={"first": first, "second": [each + shift for each in first]})

@@ -6,7 +6,9 @@ from transformers import AutoModelForCausalLM
 
 from recirc_core import Recirculation, load
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
+from recirc_core.experiments import formatting
 from recirc_core.serving.catalog import FALLBACK, configured_mixers
+from recirc_core.storage import preset_for
 from tests import definition
 from tests.definition import largest_error
 
@@ -37,7 +39,9 @@ def test_gpt2_follows_the_definition():
 
 
 @pytest.mark.parametrize(
-    "setting", [Recirculation(12, 5, 0.07), Recirculation(25, 20, 0.3), Recirculation(15, 1, 0.15, "convex")], ids=str
+    "setting",
+    [preset_for(FALLBACK, 30).settings[0].setting, Recirculation(25, 20, 0.3), Recirculation(15, 1, 0.15, "convex")],
+    ids=str,
 )
 def test_auto_stays_within_its_promise(real, setting):
     ids = passage(real, 200)
@@ -46,6 +50,8 @@ def test_auto_stays_within_its_promise(real, setting):
 
 def test_the_shipped_mixer_fits_and_auto_keeps_its_promise_with_it(real):
     (mixer,), ids = configured_mixers(), passage(real, 200)
+    assert "no gain is shown to be feedback" in formatting.owed_to_feedback(mixer)
+    assert mixer.control
     assert {result.text.window for result in mixer.held_out} == {128, 1024}
     assert 0 < largest_error(real.token_losses(ids, mixer), real.token_losses(ids, mixer, prefill="exact")) < 0.005
 

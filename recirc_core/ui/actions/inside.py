@@ -44,7 +44,7 @@ def measure_tour(choices: Choices, _: JobRequest) -> Plan:
 
     def job() -> Job[Tour]:
         measured = yield from choices.service.run(info.name, partial(tour, intervention=as_intervention(setting)))
-        if setting == info.settings[0].setting:  # It holds nothing of this visitor's, so the next one need not wait.
+        if setting == info.tour_setting:  # It holds nothing of this visitor's, so the next one need not wait.
             info.tour = info.tour or measured
         return measured
 
