@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -86,15 +87,17 @@ def transcript_in(text: str) -> list[Message]:
 
 def pasted_questions(text: str) -> list[Question]:
     """One on each line, unless the first is a JSON object, or a header that names the prompt's column."""
-    lines = [line for line in clean(text).split("\n") if line.strip()]
+    text = _unfenced(clean(text))
+    lines = [line for line in text.split("\n") if line.strip()]
     if lines and re.fullmatch(r'\s*\{\s*".*\}\s*', lines[0]):
-        return questions_of(TextFile(_PASTED, ".jsonl", clean(text)))
+        return questions_of(TextFile(_PASTED, ".jsonl", text))
     if len(lines) > 1 and set(_QUESTION_COLUMNS).intersection(map(plain_name, re.split("[\t,;]", lines[0]))):
-        return questions_of(TextFile(_PASTED, ".csv", clean(text)))
+        return questions_of(TextFile(_PASTED, ".csv", text))
     return [Question(prompt=line) for line in lines]
 
 
 def questions_of(file: TextFile, column: str | None = None) -> list[Question]:
+    file = replace(file, text=_unfenced(file.text))
     if file.kind not in PROSE and file.text.strip():
         wanted = [plain_name(column)] if column else _QUESTION_COLUMNS
         rows = _rows(file, [*wanted, "messages"])
@@ -106,6 +109,12 @@ def questions_of(file: TextFile, column: str | None = None) -> list[Question]:
                 raise InputError(f"{file.name} has no single column of prompts. Name the column to use: {listed}.")
             return [_question(row, found, f"{place} of {file.name}") for place, row in rows.items()]
     return [Question(prompt=prompt) for prompt in prompts_of(file, column)]
+
+
+def _unfenced(text: str) -> str:
+    """A list that is copied from a chat often comes as a block of code."""
+    fenced = re.fullmatch(r"(?s)```\w*\n(.*)\n```", text.strip())
+    return fenced[1] if fenced else text
 
 
 def _rows(file: TextFile, wanted: Sequence[str]) -> dict[str, dict[str, Any]]:

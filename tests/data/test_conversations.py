@@ -43,6 +43,7 @@ def test_other_text_is_no_transcript(text):
 def test_a_list_keeps_each_prompt_with_its_own_expected_answer(kind, text):
     expected = [Question(prompt="Why, then?", expected="4", system="Be brief."), Question(prompt="How?")]
     assert questions_of(TextFile("a" + kind, kind, text)) == expected
+    assert questions_of(TextFile("a" + kind, kind, f"```{kind[1:]}\n{text}\n```\n")) == expected
     assert pasted_questions(text.removeprefix("Notes")) == expected
 
 
