@@ -70,7 +70,7 @@ export async function replace(...fresh) {
 /** Its prompts and answers, or the start of its text, to find it by. */
 function wordsOf(result) {
   const record = JSON.parse(result) ?? {};
-  const runs = record.rows ?? record.turns ?? (record.answers ? [record] : []);
+  const runs = (record.rows ?? record.turns ?? [record]).filter((each) => each.answers);
   const ofRun = ({ request, answers }) => [
     request.prompt,
     " ",

@@ -76,7 +76,7 @@ def sweep(
     spread: Annotated[bool, None] = False,
 ) -> Job[Sweep]:
     """Measure every pair of layers on a text. Run again, it resumes where it stopped."""
-    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread or screen)
+    windows = Cutter(context.model, dataset, window, bos).from_start(max_tokens, spread)
     return (yield from sweep_windows(context, windows, strength, stride, prefill, screen))
 
 

@@ -35,7 +35,7 @@ def loading(name: str, device: str, dtype: str, revision: str = MAIN) -> Steps[M
         stock = load_stock(checkpoint, torch.device("cpu"), precision)
         expected = reference_logits(stock, precision)
         check_agreement(build_stack(stock), probe_ids(stock), expected, name)
-        return Model(checkpoint, build_stack(stock.to(place)), stock.config, stock.generation_config)
+        return (yield from _take_over(stock.to(place), checkpoint, precision))
     fits_one = len(rooms) < 2 or hardware.fits(size, rooms[place.index or 0])
     # A CPU widens what it must as it packs, so that a 16-bit checkpoint is never in memory in 32 bits.
     as_stored = place.type == "cpu" and precision == torch.float32 and not checkpoint.adapter
@@ -75,7 +75,9 @@ def load_stock(
 
     With no `dtype`, it is in the narrowest that holds the stored weights.
     """
-    placement: dict[str, object] = {"device_map": None if hardware.on_zero_gpu() else {"": device}}
+    placement: dict[str, object] = {
+        "device_map": None if hardware.on_zero_gpu() and device.type == "cpu" else {"": device}
+    }
     if rooms:
         placement = {"device_map": "balanced", "max_memory": rooms}
     folder, options = checkpoint.folder, {"trust_remote_code": False, "weights_only": True}
@@ -92,8 +94,7 @@ def load_stock(
     # transformers would fill the gaps with random numbers.
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"The checkpoint {checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}.")
-    model = with_adapter(model, checkpoint.adapter, checkpoint.name) if checkpoint.adapter else model
-    return model.to(device) if hardware.on_zero_gpu() else model
+    return with_adapter(model, checkpoint.adapter, checkpoint.name) if checkpoint.adapter else model
 
 
 def adopt(stock: Any, checkpoint: Checkpoint, dtype: torch.dtype | None = None) -> Steps[Model]:
@@ -106,10 +107,15 @@ def adopt(stock: Any, checkpoint: Checkpoint, dtype: torch.dtype | None = None) 
     dtype = dtype or stock.dtype
     ids, expected = probe_ids(stock), reference_logits(stock, dtype)
     yield 0
+    model = yield from _take_over(stock, checkpoint, dtype)
+    check_agreement(model.stack, ids, expected, checkpoint.name)
+    return model
+
+
+def _take_over(stock: Any, checkpoint: Checkpoint, dtype: torch.dtype) -> Steps[Model]:
     stack = build_stack(stock)
     if len({weight.device for weight in stock.parameters()}) > 1:
         stack = spread(stock, stack)
     if stack.device.type == "cpu":
         stack = yield from tune_for_cpu(stack, dtype, FAMILIES[stock.config.get_text_config().model_type].fusable)
-    check_agreement(stack, ids, expected, checkpoint.name)
     return Model(checkpoint, stack, stock.config, stock.generation_config)

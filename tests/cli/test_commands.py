@@ -58,7 +58,7 @@ def test_tune_prepares_a_model_with_one_command(recirc, text, checkpoint):
     tuned = recirc("tune", text, "--max-tokens", 20, "--task-limit", 0, "--save", "--json")
     info = ModelInfo(checkpoint())
     assert info.settings[0].setting == info.example.request.setting == Tuning(**tuned).setting
-    assert len(info.heatmap.cells) == 15
+    assert len(info.heatmap.screen.cells) == 15
     assert recirc("score", text, "--max-tokens", 20, "--json")["setting"] == tuned["setting"]
 
 

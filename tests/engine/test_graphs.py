@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from recirc_core import Recirculation, load
+from recirc_core import Recirculation
 from recirc_core.engine import FixedMixer, Intervention, KVCache, Loop, as_intervention, graphs, prefill
 from recirc_core.engine.decoding import DecodeState, step
 from recirc_core.engine.graphs import GraphPool
@@ -17,6 +17,7 @@ from recirc_core.experiments.requests import run_generations
 from recirc_core.jobs import finish
 from recirc_core.models.batching import GenerationRequest
 from recirc_core.models.families import build_stack
+from recirc_core.models.loading import load
 from recirc_core.storage import DiskCache
 from tests import tiny
 from tests.definition import largest_error

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from recirc_core import Recirculation, load
+from recirc_core import Recirculation
 from recirc_core.experiments import Context
 from recirc_core.experiments.requests import run_generations
 from recirc_core.jobs import finish
@@ -15,6 +15,7 @@ from recirc_core.models.batching import (
     loglikelihoods,
 )
 from recirc_core.models.families import build_stack
+from recirc_core.models.loading import load
 from recirc_core.models.sharding import spread
 from recirc_core.storage import DiskCache
 from tests import tiny

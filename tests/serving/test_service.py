@@ -197,7 +197,7 @@ def test_a_comparison_goes_on_while_another_model_loads(serve, checkpoint, monke
     running, packing, compared = serve(checkpoint(), checkpoint("phi")), threading.Event(), threading.Event()
     finish(running.run(checkpoint(), model_of))
 
-    def tune_until_compared(stack):
+    def tune_until_compared(stack, *_):
         packing.set()
         while not compared.wait(0.01):
             yield 0
@@ -275,7 +275,7 @@ def test_a_comparison_keeps_its_room_and_the_other_model_has_not_failed(serve, c
 def test_stopping_the_only_job_that_waits_for_a_model_stops_its_loading(serve, checkpoint, monkeypatch):
     running, packing = serve(checkpoint()), threading.Event()
 
-    def tune_for_ever(stack):
+    def tune_for_ever(stack, *_):
         packing.set()
         while True:
             yield 0
