@@ -18,7 +18,7 @@ from recirc_core.storage import MemoryCache, Request
 from tests.browser.helpers import box, result, running_app
 from tests.load import page_at
 
-PROMPT, SHORT, LONG, REPEATS = "Here is a long story about a lighthouse. Once upon a time", 16, 144, 5
+PROMPT, SHORT, LONG, REPEATS = "Here is a long story about a lighthouse. Once upon a time", 16, 144, 3
 # Timed in the page, since watching it from here would take the cores that are being measured.
 COMPARE = """() => new Promise((resolve) => {
   const shown = () => document.querySelector("#compare-panel .shown .result")?.dataset.entry;

@@ -10,6 +10,7 @@ import { canOpen, open, setUndoably } from "./places.js";
 import { ask } from "./server.js";
 import { isPreset } from "./status.js";
 
+const PAPERS_LOOP = { other_loops: "", passes: 1, alpha: 0.07, beta: "1", ramp: 0 };
 const PHONE_WIDTH = 760; // below which the setting fills the first screen
 
 const idOf = (element) => element.closest("[data-entry]").dataset.entry;
@@ -44,8 +45,9 @@ export function wireResults() {
     editing = target.id !== "preset";
   });
   on("recirc-pick", "recirc-panel .result", (result, { detail }) => {
-    const replaces = isPreset() && !editing && !document.querySelector("#add-loop-slot .standing");
-    set({ ...detail, model: result.dataset.model, ...(replaces && { other_loops: "", passes: 1 }) });
+    const replaces =
+      values.other_loops && isPreset() && !editing && !document.querySelector("#add-loop-slot .standing");
+    set({ ...(replaces && PAPERS_LOOP), ...detail, model: result.dataset.model });
     if (detail.screened && result.closest("#map-panel")) attempt(() => measureCell(result.dataset.entry));
   });
   // The start of one prompt's answer means nothing for another.

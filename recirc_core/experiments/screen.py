@@ -21,7 +21,7 @@ from recirc_core.storage.schemas import Screen, Slope, Sweep
 from recirc_core.training.slopes import loss_slopes, slope_work
 
 # A screen costs about as much as scoring its text this many times.
-PASSES_IN_A_SCREEN = 5
+PASSES_IN_A_SCREEN = 7
 
 
 @dataclass(frozen=True)

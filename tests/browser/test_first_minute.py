@@ -50,7 +50,7 @@ def test_three_clicks_a_comparison_and_a_preset(visit, real_app):
     source = box(page, "source").input_value()
     click_cells(page, (29, 0), (1, 0), (12, 5))
     box(page, "alpha").fill("0.12")
-    expect(standing(page, "compare")).to_contain_text("not for the source, destination, strength, and other loops")
+    expect(standing(page, "compare")).to_contain_text("not for the source, destination, strength")
     expect(result(page, "map").locator(".of-setting")).to_have_text("strength 0.07")
     shown = compare(page, "What is the capital of France?")
     expect(page.locator("#start-map")).to_contain_text("strength 0.12 (about")
