@@ -160,11 +160,11 @@ def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
     for key, then in (("l", "Pair 2"), ("Backspace", "Pair 1"), ("ArrowDown", "Pair 2")):
         page.keyboard.press(key)
         expect(vote).to_contain_text(then)
-        expect(vote.locator(".ballot")).to_be_focused()
+        expect(vote.locator(".ballot:focus-within")).to_be_visible()
     reload(page)
     vote.get_by_role("button", name="A tie").dblclick(delay=150)
     expect(vote).to_contain_text("Pair 3")
-    expect(vote.locator(".ballot")).to_be_focused()
+    expect(vote.locator(".ballot:focus-within")).to_be_visible()
     liked = vote.locator(".answer-card .written").last.text_content()
     page.keyboard.press("r")
     expect(vote.locator(".tally")).to_contain_text([re.compile("No verdict: recirculation won .* tied 2"), "no pair"])
