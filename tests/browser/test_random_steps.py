@@ -38,6 +38,8 @@ VISIBLE = """() => [...document.querySelectorAll('recirc-panel .result')].filter
 })"""
 DRAWN = """() => [...document.querySelectorAll('recirc-chart')].every(chart => !chart.offsetWidth ||
   (chart.plot.layout?.width === chart.offsetWidth && !chart.due))"""
+# In one call, since a result that Undo brings back may arrive between two.
+VISIBLE_ONCE_DRAWN = f"() => ({DRAWN})() && ({VISIBLE})()"
 
 
 @cache
@@ -129,8 +131,7 @@ class Walk:
             *map(self.expected.count, self.models)
         ]
         self.kept = set(listed)
-        self.page.wait_for_function(DRAWN)
-        for shown in self.page.evaluate(VISIBLE):
+        for shown in self.page.wait_for_function(VISIBLE_ONCE_DRAWN).json_value():
             assert shown["model"] == self.value("model") == self.model
             if shown["finished"] and shown["text"]:
                 getattr(self, f"check_{shown['kind']}")(shown, f"{self.value('source')}→{self.value('destination')}")
