@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,10 @@ from tests.browser.gate import Gate, gated_app
 from tests.browser.helpers import chromium_path, ready, running_app
 
 expect.set_options(timeout=60_000)
+# What Chromium and Gradio log when a reload or a cut ends a request, such as the brief stream that begins a job.
+ENDED_REQUEST = re.compile(
+    r"net::ERR_|^AbortError: |^TypeError: (Failed to fetch|network error)|^Unexpected error Connection errored out"
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -28,16 +33,18 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a page as a new visitor. Any error in the console, or request to another host, fails the test."""
+    """Opens a page as a new visitor. A script's error, or a request to another host, fails the test."""
     contexts, faults = [], []
+
+    def heard(said):
+        if said.type == "error" and not ENDED_REQUEST.search(said.text):
+            faults.append(said.text)
 
     def open_page(address, width=1366, context=None, script=None, **options):
         contexts.append(context or browser.new_context(viewport={"width": width, "height": 768}, **options))
         page = contexts[-1].new_page()
         own = ("/".join(address.split("/")[:3]) + "/", "blob:", "data:")
-        page.on(
-            "console", lambda said: said.type == "error" and "net::ERR_" not in said.text and faults.append(said.text)
-        )
+        page.on("console", heard)
         page.on("pageerror", faults.append)
         page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
         if script:

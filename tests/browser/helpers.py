@@ -106,6 +106,18 @@ def start(page, kind):
     page.locator(f"#start-{kind}").click()
 
 
+@contextmanager
+def until_begun(page):
+    """Waits afterwards for the end of the stream that begins a job. A cut before then makes Gradio reload the page."""
+    ended, deadline = [], time.monotonic() + 60
+    for event in ("requestfinished", "requestfailed"):
+        page.on(event, lambda request: ended.append(request.url))
+    yield
+    while not any("/queue/data" in address for address in ended):
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(20)
+
+
 def run(page, kind, timeout=None):
     """Starts a job, and waits for its result to be on show."""
     before = result(page, kind).evaluate_all("all => all.map(each => each.dataset.entry)")

@@ -30,6 +30,7 @@ from tests.browser.helpers import (
     standing,
     start,
     switch_model,
+    until_begun,
 )
 from tests.browser.proxy import Proxy
 
@@ -83,7 +84,8 @@ def test_a_network_cut_costs_nothing(visit, tiny_app, models, gate):
         page = visit(proxy.address)
         work_on(page, models[1])
         gate.hold()
-        start(page, "curve")
+        with until_begun(page):
+            start(page, "curve")
         expect(in_tray(page, "curve")).to_contain_text("Held")
         page.evaluate("window.neverReloaded = true")
         proxy.cut()
@@ -100,6 +102,25 @@ def test_a_network_cut_costs_nothing(visit, tiny_app, models, gate):
         expect_work(page, models[1])
         assert page.evaluate("window.neverReloaded")
         page.close()
+
+
+@pytest.mark.parametrize("cut", [False, True], ids=["by a reload", "by a network cut"])
+def test_a_job_outlives_the_stream_that_began_it(visit, tiny_app, models, gate, cut):
+    page = visit(tiny_app)
+    work_on(page, models[1])
+    streams = []
+    page.route("**/queue/data*", lambda route: streams.append(route), times=1)
+    gate.hold()
+    with page.expect_request("**/queue/data*"):
+        start(page, "curve")
+    expect(in_tray(page, "curve")).to_contain_text("Held")
+    with page.expect_navigation():
+        streams[0].abort() if cut else page.reload()
+    ready(page)
+    expect(in_tray(page, "curve")).to_contain_text("Held")
+    gate.release()
+    expect(result(page, "curve").locator(".gtitle")).to_contain_text("3→0")
+    expect_work(page, models[1])
 
 
 def test_a_restart_loses_neither_results_nor_mixers_nor_training(visit, models, tmp_path):
@@ -120,7 +141,8 @@ def test_a_restart_loses_neither_results_nor_mixers_nor_training(visit, models, 
         expect(in_tray(page, "train")).to_contain_text("Trained 4 of")
         press(in_tray(page, "train"), "Stop")
         expect(job_in(page, "train")).to_contain_text("Stopped")
-        press(job_in(page, "train"), "Go on")
+        with until_begun(page):
+            press(job_in(page, "train"), "Go on")
         expect(in_tray(page, "train")).to_contain_text("Trained 4 of")
     expect(page.locator("#connection")).to_be_visible()
     gate.release()
