@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from recirc_core.bench.timing import Figures, Timings
@@ -19,10 +20,10 @@ def limits(timings: Timings) -> Figures:
     stack, setting = timings.model.stack, timings.setting
     # Numbers that any kernel can hold, in a product large enough to reach its best rate.
     square = torch.randn(_SIDE, _SIDE, device=stack.device).bfloat16().to(stack.dtype)
-    products: dict[str, Callable[[], object]] = {"stock": partial(torch.mm, square, square)}
+    kernels: list[Callable[[Tensor], Tensor]] = [square.mm]
     if stack.device.type == "cpu":
-        products["packed"] = partial(pack(square, None, stack.dtype), square)
-    rate = 2 * _SIDE**3 / min(timings.interleaved(products).values())
+        kernels += [pack(square, None, stack.dtype), OneDNNLinear(square, None)]
+    rate = 2 * _SIDE**3 / min(timings.fastest(partial(kernel, square)) for kernel in kernels)
     jobs: dict[str, Callable[[], object]] = {
         "prefill, plain": partial(timings.first_token, None, "auto"),
         "prefill, auto": partial(timings.first_token, setting, "auto"),
@@ -30,7 +31,7 @@ def limits(timings: Timings) -> Figures:
         "scoring, auto": partial(timings.model.token_losses, timings.ids, setting),
     }
     as_large = torch.ones(_weight_bytes([*stack.blocks, *stack.lm_head.projections]) // 4, device=stack.device)
-    reading = timings.interleaved({"reading the weights": as_large.sum})
+    reading = {"reading the weights": timings.fastest(as_large.sum)}
     return reading | {name: _operations(job) / rate for name, job in jobs.items()}
 
 

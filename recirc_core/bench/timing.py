@@ -163,6 +163,10 @@ class Timings:
         laps = [{name: self._seconds(run) for name, run in candidates.items()} | peer() for _ in range(self.repeats)]
         return {name: statistics.median(lap[name] for lap in laps) for name in laps[0]}
 
+    def fastest(self, run: Call) -> float:
+        """For a limit. A median would let a busy machine raise it, and so flatter us."""
+        return min(self._seconds(run) for _ in range(4 * self.repeats))
+
     def _ready(self, setting: FixedSetting | None) -> tuple[Events, DecoderReady]:
         stream = self._stream(setting, DECODED_TOKENS + 1)
         return stream, next(event for event in stream if isinstance(event, DecoderReady))
