@@ -28,6 +28,7 @@ class LMHead:
     def logits(self, hidden: Tensor) -> Tensor:
         return torch.cat(list(self._slices(hidden)), dim=-1)
 
+    @torch.no_grad()
     def predict(
         self, hidden: Tensor, targets: Tensor, temperatures: Sequence[float] = (1.0,), top: int = 0
     ) -> Steps[Predictions]:
@@ -54,23 +55,27 @@ class LMHead:
         return self._capped(logits)
 
     def _predict(self, hidden: Tensor, targets: Tensor, temperatures: Sequence[float], top: int) -> Steps[Predictions]:
-        offset, totals, picked, best_logits, best_ids = 0, [], [], [], []
-        for logits in self._slices(hidden):
+        # Made ahead: small tensors that pile up between the slices' large ones keep the heap from reusing those.
+        like = at_least_float32(hidden[:, 0])
+        totals = like.new_empty(len(self.projections), len(temperatures), len(like))
+        best_logits, best_ids = like.new_full((len(like), top), -torch.inf), targets.new_zeros(len(like), top)
+        offset, target_logit = 0, torch.zeros_like(like)
+        for logits, slice_totals in zip(self._slices(hidden), totals, strict=True):
             width = logits.shape[-1]
-            totals.append(torch.stack([_log_total(logits if t == 1 else logits / t) for t in temperatures]))
             column = (targets - offset).clamp(0, width - 1)
-            picked.append(torch.where(column + offset == targets, logits.gather(-1, column[:, None])[:, 0], 0))
+            target_logit += torch.where(column + offset == targets, logits.gather(-1, column[:, None])[:, 0], 0)
             best = logits.topk(min(top, width))
-            best_logits.append(best.values)
-            best_ids.append(best.indices + offset)
+            best_logits, places = torch.cat([best_logits, best.values], dim=-1).topk(top)
+            best_ids = torch.cat([best_ids, best.indices + offset], dim=-1).gather(-1, places)
+            for row, t in enumerate(temperatures):
+                slice_totals[row] = _log_total_(logits if [*temperatures] == [1] else logits / t)
             offset += width
             yield 0
-        total, target_logit = torch.stack(totals).logsumexp(0), torch.stack(picked).sum(0)
-        best = torch.cat(best_logits, dim=-1).topk(top)
+        total = totals.logsumexp(0)
         return Predictions(
             losses=total - torch.stack([target_logit / t for t in temperatures]),
-            likeliest=torch.cat(best_ids, dim=-1).gather(-1, best.indices),
-            probabilities=(best.values / temperatures[0] - total[0, :, None]).exp(),
+            likeliest=best_ids,
+            probabilities=(best_logits / temperatures[0] - total[0, :, None]).exp(),
         )
 
     def _slices(self, hidden: Tensor) -> Iterator[Tensor]:
@@ -82,6 +87,6 @@ class LMHead:
         return logits if self.softcap is None else self.softcap * torch.tanh(logits / self.softcap)
 
 
-def _log_total(logits: Tensor) -> Tensor:
-    """logsumexp by way of log_softmax, which is one kernel where logsumexp is five."""
-    return logits[:, 0] - logits.log_softmax(-1)[:, 0]
+def _log_total_(logits: Tensor) -> Tensor:
+    """logsumexp by way of log_softmax, which is one kernel where logsumexp is five. It overwrites the logits."""
+    return logits[:, 0].clone() - torch.log_softmax(logits, -1, out=logits)[:, 0]

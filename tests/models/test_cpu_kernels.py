@@ -3,9 +3,10 @@ import torch
 
 from recirc_core import Recirculation, load
 from recirc_core.engine import as_intervention, prefill
+from recirc_core.engine.attention import stock_attention, visibility
 from recirc_core.jobs import finish
 from recirc_core.models import read_config
-from recirc_core.models.cpu import half_kernel_works, linear
+from recirc_core.models.cpu import half_kernel_works, layers, linear
 from recirc_core.models.families import build_stack
 from recirc_core.models.loading import choose_precision, load_stock
 from recirc_core.models.model import token_losses
@@ -38,7 +39,9 @@ def test_packed_weights_give_the_losses_and_gradients_of_float32(tmp_path, famil
         tokens = torch.tensor([IDS])
         embedded = stack.embed(tokens).requires_grad_()
         hidden = stack.run(range(stack.depth), embedded, stack.rows(0, len(IDS)), None)
-        losses = finish(stack.lm_head.predict(hidden[0, :-1], tokens[0, 1:])).losses
+        losses = torch.nn.functional.cross_entropy(
+            stack.lm_head.logits(hidden[0, :-1]), tokens[0, 1:], reduction="none"
+        )
         recirculated = finish(token_losses(stack, tokens, as_intervention(SETTING), None))
         return losses.detach(), recirculated, torch.autograd.grad(losses.sum(), embedded)[0]
 
@@ -84,6 +87,23 @@ def test_sparing_the_rows_that_nobody_reads_changes_nothing(model, setting, want
     )
     assert (spared.hidden.shape[1], spared.rounds) == (wanted, whole.rounds)
     assert largest_error(spared.hidden, whole.hidden) < 1e-5 * whole.hidden.abs().max()
+
+
+@pytest.mark.parametrize("window", [None, 100])
+def test_attention_over_a_long_text_is_the_stock_one_in_few_shapes(monkeypatch, window):
+    shapes, generator = set(), torch.Generator().manual_seed(0)
+
+    def product(rows, weight):
+        shapes.add(weight.shape)
+        return linear.onednn_product(rows, weight)
+
+    monkeypatch.setattr(layers, "onednn_product", product)
+    for length in range(512, 5000, 512):
+        positions = torch.arange(length - layers.ATTENTION_MIN_ROWS, length)
+        mask = torch.where(visibility(positions, positions, slice(0, length), window), 0, -torch.inf)
+        given = [torch.randn(2, 2, count, 16, generator=generator) for count in (len(positions), length, length)]
+        assert largest_error(layers.onednn_attention(*given, mask, 0.5), stock_attention(*given, mask, 0.5)) < 1e-5
+    assert shapes == {(512, 16), (16, 512), (1024, 16), (16, 1024)}
 
 
 def broken(product, fault):

@@ -1,6 +1,7 @@
 """Stand-ins for the small layers around the matrix products."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from recirc_core.models.cpu.linear import onednn_product
 
 # Below this many rows, oneDNN's set-up costs more than its kernels save in attention.
 ATTENTION_MIN_ROWS = 128
+# oneDNN keeps a kernel for every shape that it has met. One for each length of a long text would pin 0.8 GiB of heap.
+KEYS_AT_ONCE = 1024
 _GELU_LINEAR = torch.tensor(2 * math.sqrt(2 / math.pi), dtype=torch.float32)
 _GELU_CUBIC = 0.044715 * float(_GELU_LINEAR)
 
@@ -61,5 +64,13 @@ def onednn_attention(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, 
         return stock_attention(query, keys, values, mask, scale)
     # On strided operands oneDNN drops to a reference loop, a thousand times slower.
     heads = zip(*(map(Tensor.contiguous, each.flatten(0, 1)) for each in (query * scale, keys, values)), strict=True)
-    outputs = [onednn_product(onednn_product(q, k).add_(mask).softmax(-1), v.T) for q, k, v in heads]
-    return torch.stack(outputs).view(query.shape)
+    return torch.stack([_one_head(q, k, v, mask) for q, k, v in heads]).view(query.shape)
+
+
+def _one_head(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    tiles = [slice(start, start + KEYS_AT_ONCE) for start in range(0, len(keys), KEYS_AT_ONCE)]
+    scores = torch.empty_like(mask)
+    for tile in tiles:
+        torch.add(onednn_product(queries, keys[tile]), mask[:, tile], out=scores[:, tile])
+    torch.softmax(scores, -1, out=scores)
+    return reduce(Tensor.add_, (onednn_product(scores[:, tile].contiguous(), values[tile].T) for tile in tiles))
