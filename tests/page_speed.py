@@ -18,7 +18,7 @@ from recirc_core.storage import MemoryCache, Request
 from tests.browser.helpers import box, result, running_app
 from tests.load import page_at
 
-PROMPT, SHORT, LONG, REPEATS = "Here is a long story about a lighthouse. Once upon a time", 16, 144, 3
+PROMPT, SHORT, LONG, REPEATS = "Here is a long story about a lighthouse. Once upon a time", 16, 144, 11
 # Timed in the page, since watching it from here would take the cores that are being measured.
 COMPARE = """() => new Promise((resolve) => {
   const shown = () => document.querySelector("#compare-panel .shown .result")?.dataset.entry;
@@ -60,6 +60,9 @@ def measure(page, context, setting):
             (short, _), (long, alone) = way(SHORT), way(LONG)
             seconds[f"{name}, a token of both answers"].append((long - short) / (LONG - SHORT))
             seconds[f"{name}, as the timing panel says"].append(alone)
+    # Within each repeat, since a shared machine's speed drifts by more than the difference.
+    laps = zip(*(seconds[f"{name}, a token of both answers"] for name in ways), strict=True)
+    seconds["page against script"] = [page / script for page, script in laps]
     return {name: round(statistics.median(each[1:]), 4) for name, each in seconds.items()}
 
 

@@ -2,6 +2,7 @@
 import { startInChat, wireChat } from "./chat.js";
 import { entered, restoreControls, set, updates } from "./controls.js";
 import { on } from "./dom.js";
+import { stopLoadingTimer } from "./gradio-timer.js";
 import { restoreHistory } from "./history.js";
 import { wireHistory } from "./history-view.js";
 import { wireInside } from "./inside.js";
@@ -56,6 +57,7 @@ export async function open(gradio) {
   await wireModels(kept.model);
   await followLink().catch(({ message }) => notify(message, { problem: true }));
   document.body.dataset.ready = "";
+  stopLoadingTimer();
 }
 
 async function followLink() {

@@ -248,3 +248,17 @@ def test_the_strength_curve_and_the_search(visit, tiny_app):
     press(page, "Show its map on Compare")
     assert (screened_cells(page), measured_cells(page)) == (15, 0)
     expect(compare(page, "With it").locator(".of-setting")).to_have_text(found)
+
+
+def test_a_page_at_rest_asks_for_no_frames(visit, tiny_app):
+    page = visit(tiny_app)
+    comes_to_rest = """async () => {
+      const frame = () => new Promise((resolve) => { const id = requestAnimationFrame(() => resolve(id)); });
+      for (let tries = 0; tries < 30; tries++) {
+        await new Promise((resolve) => setTimeout(resolve, 2000));
+        if ((await frame()) + 1 === (await frame())) return true;
+      }
+    }"""
+    assert page.evaluate(comes_to_rest)
+    expect(compare(page, "Still drawn").locator(".bars")).to_be_visible()
+    assert page.evaluate(comes_to_rest)
