@@ -8,6 +8,7 @@ from recirc_core.data.conversations import Question, transcript_in
 from recirc_core.errors import InputError
 from recirc_core.experiments.examples import example_conversations, examples
 from recirc_core.experiments.inside.lens import LensCell
+from recirc_core.models.hardware import usable_cores
 from recirc_core.records import Record, Validated
 from recirc_core.serving.catalog import fits_model
 from recirc_core.serving.service import Service
@@ -32,6 +33,8 @@ from recirc_core.ui.server.uploads import is_upload, uploaded
 from recirc_core.ui.values import values_of_request, values_of_setting, values_of_view
 
 Controls = dict[str, JsonValue]
+# Each report takes about 40 ms of a core to send and draw, and the model waits for it where no core is spare.
+_LONGER_WAIT_SECONDS = 0.3 if usable_cores() <= 2 else 0
 
 
 class Calls:
@@ -104,6 +107,8 @@ class Calls:
     def jobs(self, login: str, visitor: Visitor, seen: dict[str, int]) -> dict[str, Any]:
         """How each job stands, given the revision of its result that the page has. An unknown one is left out."""
         found = {name: self._runner.table.find((login, visitor), name) for name in seen}
+        if len(found) == 1 and (only := next(iter(found.values()))):
+            only.ended.wait(_LONGER_WAIT_SECONDS)
         return {name: self._runner.report(job, seen[name]) for name, job in found.items() if job}
 
     def stop(self, login: str, visitor: Visitor, name: str) -> None:
