@@ -143,6 +143,10 @@ class Chart extends HTMLElement {
 }
 
 customElements.define("recirc-chart", Chart);
+// Plotly takes a click's point from its throttled hover, which may still be at the last point. This resets the throttle.
+addEventListener("pointerup", () => {
+  for (const { plot } of charts) if (plot.layout) Plotly.Fx.unhover(plot);
+});
 new MutationObserver(() => {
   for (const chart of charts) chart.drawSoon();
 }).observe(document.body, { attributeFilter: ["class"] });

@@ -6,6 +6,7 @@ from tests.browser.helpers import (
     box,
     chart_in,
     compare,
+    expect_pair,
     history,
     job_in,
     link_of,
@@ -43,6 +44,14 @@ def test_a_screened_map_is_measured_click_by_click_and_stays_one_result(visit, t
     box(page, "alpha").fill("0.2")
     expect(standing(page, "map")).to_contain_text("not for the strength")
     expect(history(page)).to_have_count(1)
+
+
+def test_a_click_picks_its_own_cell_however_soon_after_a_hover(visit, tiny_app):
+    page = visit(tiny_app)
+    page.clock.set_fixed_time(1_800_000_000)  # To Plotly's throttle, every hover now comes right after the last.
+    for source, destination in ((4, 1), (2, 0), (5, 3), (3, 2)):
+        click(page, source, destination)
+        expect_pair(page, source, destination)
 
 
 def test_loops_are_added_moved_linked_and_removed(visit, tiny_app, models):
