@@ -11,8 +11,8 @@ from recirc_core.storage import Cell, Sweep
 
 # Blue against orange can be told apart with every common kind of colour blindness.
 BETTER, WORSE = "#1f6fd0", "#d9620a"
-NEUTRAL = "rgba(128,134,145,0.3)"  # Translucent, so that no change is the faintest colour on a dark page too.
 MARK, LINE, _DARK = "#8a8f98", "rgba(128,134,145,0.3)", "#22262e"
+NEUTRAL = LINE  # Translucent, so that a change of zero is the faintest colour on a dark page too.
 # Scales never zoom in further than this, so that a small effect looks small.
 SMALLEST_PERCENT_SCALE = 0.5
 
