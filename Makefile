@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install -r requirements.txt
 # Two test processes share the cores, so neither may compute on several.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 
@@ -36,12 +35,13 @@ figures: .venv/installed-dev browser
 	$(PYTHON) -m venv .venv
 
 .venv/installed: requirements.txt pyproject.toml | .venv/pyvenv.cfg
-	$(INSTALL) -e .
+	$(BIN)/python -m pip install -r requirements.txt -e .
 	touch $@
 
-# Compiling only what the tests import shortens the install.
+# uv is several times quicker than pip. torch comes by pip, whose settings may name a lighter build.
 .venv/installed-dev: requirements.txt pyproject.toml | .venv/pyvenv.cfg
-	$(INSTALL) --no-compile -e '.[dev]'
+	$(BIN)/python -m pip install --no-compile --no-deps -c requirements.txt torch uv
+	$(BIN)/uv pip install --python $(BIN)/python -r requirements.txt -e '.[dev]'
 	touch $@ .venv/installed
 
 HAS_BROWSER := test -n "$$CHROMIUM" || command -v chromium-headless-shell || command -v chromium \
@@ -51,7 +51,7 @@ HAS_BROWSER := test -n "$$CHROMIUM" || command -v chromium-headless-shell || com
 browser: .venv/installed-dev debian-browser
 	@$(HAS_BROWSER) || $(BIN)/python -m playwright install --with-deps chromium
 
-# This needs no Python, so `make -j` runs it beside pip.
+# This needs no Python, so `make -j` runs it beside the install.
 debian-browser:
 	@$(HAS_BROWSER) || test "$$(id -u)" != 0 || ! grep -qs '^ID=debian' /etc/os-release \
 		|| { apt-get update -qq && apt-get install -y -qq chromium-headless-shell; }

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from recirc_core.serving.space_files import gather
+from tests.forking import output_of
 
 ROOT = Path(__file__).parents[1]
 DOCS = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -50,11 +51,6 @@ main(["score", "--model", sys.argv[1], "--max-tokens", "64"])
 """
 
 
-def output_of(script, *arguments, **options):
-    command = [sys.executable, "-c", script, *arguments]
-    return subprocess.check_output(command, encoding="utf-8", **options).splitlines()
-
-
 def test_no_module_imports_itself_by_way_of_others():
     """`make lint` holds the folders to their order. A package's own file only hands names on."""
     graph = grimp.build_graph("recirc_core", cache_dir=None)
@@ -80,7 +76,8 @@ def test_every_link_within_the_docs_leads_somewhere(page):
 
 @pytest.mark.slow
 def test_python_and_the_commands_need_none_of_the_pages_packages(checkpoint):
-    from_python, *from_the_command = output_of(WITHOUT_THE_PAGES_PACKAGES, checkpoint())
+    command = [sys.executable, "-c", WITHOUT_THE_PAGES_PACKAGES, checkpoint()]
+    from_python, *from_the_command = subprocess.check_output(command, encoding="utf-8").splitlines()
     assert from_python == "3 tokens"
     assert "too short to judge" in from_the_command[0]
 
@@ -128,9 +125,10 @@ def test_the_line_of_a_spaces_builder_resolves(tmp_path, how):
 
 @pytest.mark.slow
 def test_the_installed_package_has_its_assets_and_presets(checkpoint, tmp_path):
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-deps"]
     subprocess.run([*install, "--target", tmp_path, ROOT], check=True)
-    assets, *lines = output_of(USE_THE_INSTALLED_PACKAGE, checkpoint(), cwd=tmp_path)
+    printed = output_of(["-c", USE_THE_INSTALLED_PACKAGE, checkpoint()], tmp_path, cwd=tmp_path)
+    assets, *lines = printed.splitlines()
     assert Path(assets).is_relative_to(tmp_path)
     assert {"app.py", "presets/google--gemma-3-1b-pt.json", "recirc_core/ui/page.py"} <= set(lines)
     assert "of bundled held-out passages" in lines[-1]

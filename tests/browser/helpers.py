@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect
 
+from tests.forking import forked
+
 APP = Path(__file__).parents[2] / "app.py"
 # The tabs to open, one within the other, to reach each kind of result.
 TABS = {
@@ -52,31 +54,37 @@ def free_port():
 
 
 @contextmanager
-def running_app(home, command=(APP,), port=None, **environment):
-    """Run the app and give its address. A traceback in its log fails the test."""
+def running_app(home, command=(APP,), port=None, fresh=True, **environment):
+    """Run the app and give its address. A traceback in its log fails the test.
+
+    It starts in a `fresh` interpreter, as a user's does, or else sooner, in a forked one.
+    """
     port = port or free_port()
-    defaults = {
-        "RECIRC_HOME": str(home),
-        "RECIRC_MODELS": "",
-        "GRADIO_SERVER_PORT": str(port),
-        "PYTHONUNBUFFERED": "1",
-    }
+    defaults = {"RECIRC_HOME": str(home), "RECIRC_MODELS": "", "PYTHONUNBUFFERED": "1"}
     log = home / "server.log"
+    start_server = _fresh_server if fresh else _forked_server
+    with start_server(command, port, log, defaults | environment) as is_running:
+        deadline = time.monotonic() + 120
+        while "public link" not in log.read_text():
+            assert is_running(), log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}/"
+    assert "Traceback" not in log.read_text(), log.read_text()
+
+
+@contextmanager
+def _fresh_server(command, port, log, environment):
     with log.open("w") as output:
         server = subprocess.Popen(
             [sys.executable, *command],
             cwd=APP.parent,
-            env=os.environ | defaults | environment,
+            env=os.environ | environment | {"GRADIO_SERVER_PORT": str(port)},
             stdout=output,
             stderr=output,
         )
     try:
-        deadline = time.monotonic() + 120
-        while "public link" not in log.read_text():
-            assert server.poll() is None, log.read_text()
-            assert time.monotonic() < deadline, log.read_text()
-            time.sleep(0.1)
-        yield f"http://127.0.0.1:{port}/"
+        yield lambda: server.poll() is None
     finally:
         if server.poll() is None:
             # ZeroGPU's workers would outlive the server.
@@ -84,7 +92,13 @@ def running_app(home, command=(APP,), port=None, **environment):
                 worker.kill()
         server.kill()
         server.wait()
-    assert "Traceback" not in log.read_text(), log.read_text()
+
+
+@contextmanager
+def _forked_server(command, port, log, environment):
+    # Gradio has read GRADIO_SERVER_PORT before the fork.
+    with forked([*command, "--port", port], log, errors=log, **environment) as server:
+        yield server.is_alive
 
 
 def box(page, name):
@@ -156,7 +170,8 @@ def run(page, kind, timeout=None):
     start(page, kind)
     not_earlier = "".join(f":not([data-entry='{entry_id}'])" for entry_id in earlier_ids)
     fresh = page.locator(f"#{kind}-panel .shown .result{not_earlier}")
-    expect(fresh).to_be_visible(timeout=timeout)
+    # Unlike `expect`, this takes no snapshot of the whole page at each look.
+    fresh.wait_for(timeout=timeout or 60_000)
     expect(job_in(page, kind)).to_have_count(0)
     return result(page, kind)
 

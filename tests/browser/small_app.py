@@ -15,7 +15,7 @@ FEW_ITEMS = 4
 def gated_app(home, *models, **options):
     """Serve these models with no idle work. A `Gate` on the same `home` holds their jobs."""
     environment = {"RECIRC_MODELS": ",".join(models), "RECIRC_IDLE_WORK": "off"}
-    return running_app(home, ["-m", __name__], **environment | options)
+    return running_app(home, ["-m", __name__], fresh=False, **environment | options)
 
 
 def shrink_budgets():
@@ -26,6 +26,12 @@ def shrink_budgets():
     }
     for name, budget in smaller_budgets.items():
         mock.patch(name, budget).start()
+
+
+def shrink_search():
+    from recirc_core.experiments.maps.tune import tune
+
+    tune.__kwdefaults__["task_limit"] = 1
 
 
 def shrink_page_entries():
@@ -40,5 +46,6 @@ def shrink_page_entries():
 
 if __name__ == "__main__":
     shrink_budgets()
+    shrink_search()
     shrink_page_entries()
     gate.main()

@@ -3,8 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -30,6 +28,7 @@ from tests.browser.helpers import (
     running_app,
 )
 from tests.browser.small_app import FEW_ITEMS
+from tests.forking import output_of
 
 EXAMPLES = APP.parent / "docs" / "examples"
 
@@ -84,7 +83,8 @@ def extended_copy(tmp_path_factory):
 @pytest.fixture(scope="module")
 def extended_app(extended_copy, checkpoint):
     environment = {"RECIRC_MODELS": checkpoint(), "RECIRC_IDLE_WORK": "off"}
-    with running_app(extended_copy.parent, [extended_copy / "app.py"], **environment) as address:
+    command = [extended_copy / "app.py"]
+    with running_app(extended_copy.parent, command, fresh=False, **environment) as address:
         yield address
 
 
@@ -93,9 +93,9 @@ def test_an_experiment_in_one_file_has_a_command_a_page_entry_and_exports(
     visit, extended_copy, extended_app, checkpoint, model, tmp_path
 ):
     table = tmp_path / "printed.csv"
-    command = [sys.executable, "-m", "recirc_core.cli", "winners", "--model", checkpoint()]
+    command = ["-m", "recirc_core.cli", "winners", "--model", checkpoint()]
     command += ["--max-tokens", "200", "--json", "--csv", table]
-    printed = json.loads(subprocess.check_output(command, cwd=extended_copy))
+    printed = json.loads(output_of(command, tmp_path, cwd=extended_copy))
     ids = model.tokenizer.plain_prompt(HELD_OUT_PASSAGES.texts[0]).ids[:200]
     setting = Recirculation(**printed["setting"])
     is_better = model.token_losses(ids, setting) < model.token_losses(ids, None)

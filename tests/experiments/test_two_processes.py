@@ -1,13 +1,11 @@
 """Commands that two processes share give the results of one process."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 
 from tests.browser.helpers import free_port
+from tests.forking import forked
 from tests.release.record import differences
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two_processes")]
@@ -18,7 +16,7 @@ COMMANDS = {
     "screen": "sweep --screen --max-tokens 30 --window 10",
     "tune": "tune --max-tokens 10 --window 10 --stride 2 --task-limit 0",
 }
-# Importing takes longer than the commands do, so one pair of processes runs them all.
+# Starting takes longer than the commands do, so one pair of processes runs them all.
 RUN_COMMANDS = """
 import json, sys
 from unittest import mock
@@ -39,30 +37,25 @@ def divided(checkpoint, tmp_path_factory):
     """Each command's result from two processes, set up as `accelerate launch` sets them up."""
     flags = ["--model", checkpoint(), "--device", "cpu", "--json"]
     commands = json.dumps([command.split() + flags for command in COMMANDS.values()])
-    environment = os.environ | {
-        "RECIRC_HOME": str(tmp_path_factory.mktemp("home")),
-        "OMP_NUM_THREADS": "1",
+    folder = tmp_path_factory.mktemp("divided")
+    environment = {
+        "RECIRC_HOME": str(folder / "home"),
         "WORLD_SIZE": "2",
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(free_port()),
     }
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-c", RUN_COMMANDS, commands],
-            env=environment | {"RANK": rank, "LOCAL_RANK": rank},
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for rank in ("0", "1")
-    ]
-    try:
-        first_output, second_output = (process.communicate(timeout=300)[0] for process in processes)
-    finally:
-        for process in processes:
-            process.kill()
-    assert [process.returncode for process in processes] == [0, 0]
-    assert second_output == ""
-    return dict(zip(COMMANDS, map(json.loads, first_output.splitlines()), strict=True))
+
+    def process(rank):
+        arguments = ["-c", RUN_COMMANDS, commands]
+        return forked(arguments, folder / rank, RANK=rank, LOCAL_RANK=rank, **environment)
+
+    with process("0") as first, process("1") as second:
+        first.join(timeout=300)
+        second.join(timeout=10)
+    assert (first.exitcode, second.exitcode) == (0, 0)
+    assert (folder / "1").read_text() == ""
+    printed = (folder / "0").read_text(encoding="utf-8").splitlines()
+    return dict(zip(COMMANDS, map(json.loads, printed), strict=True))
 
 
 @pytest.fixture

@@ -1,9 +1,6 @@
 """`recirc deploy` against a stand-in for the Hub."""
 
 import json
-import os
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -18,6 +15,7 @@ from recirc_core.serving import space_files
 from recirc_core.serving.catalog import FALLBACK
 from recirc_core.storage.mixers import load_mixer, save_mixer
 from recirc_core.storage.presets import PREPARED, preset_for, save_preset
+from tests.forking import output_of
 from tests.serving.space_hub import READ_TOKEN, TOKEN, SpaceHub
 
 MODEL = "own/gated"
@@ -146,11 +144,11 @@ def test_a_space_gets_the_app_and_runs_with_what_was_chosen(
     assert "recirc_core/old.py" not in hub.files
     assert hub.files["README.md"].startswith(b"---\n")
 
-    printed = subprocess.check_output(
-        [sys.executable, "-c", PRINT_WHAT_THE_SPACE_FINDS],
+    printed = output_of(
+        ["-c", PRINT_WHAT_THE_SPACE_FINDS],
+        tmp_path,
         cwd=download(hub, tmp_path / "space"),
-        env=os.environ | {"RECIRC_HOME": str(tmp_path / "wiped")},
-        text=True,
+        RECIRC_HOME=str(tmp_path / "wiped"),
     )
     assert set(printed.split()) == {str(example.prompt_tokens), MODEL, FALLBACK}
 

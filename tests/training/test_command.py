@@ -1,8 +1,6 @@
 """`recirc train`, from its flags to the files that it leaves."""
 
 import json
-import subprocess
-import sys
 import time
 
 import pandas as pd
@@ -10,6 +8,7 @@ import pytest
 
 from recirc_core import load_mixer
 from recirc_core.data.dataset import TUNING_PASSAGES
+from tests.forking import forked
 from tests.training.helpers import distance
 
 LOOP = ["--source", "4", "--destination", "1"]
@@ -81,12 +80,11 @@ def test_a_killed_run_resumes_to_the_same_mixer(train, checkpoint, corpus, tmp_p
     killed = tmp_path / "killed"
     whole = tmp_path / "whole"
     options = ["--steps", "16", "--anneal"]
-    command = [sys.executable, "-m", "recirc_core.cli", "train", "--model", checkpoint(), corpus]
-    with subprocess.Popen([*command, *LOOP, *SMALL, *options, "--out", killed]) as process:
+    command = ["-m", "recirc_core.cli", "train", "--model", checkpoint(), corpus, *LOOP, *SMALL]
+    with forked([*command, *options, "--out", killed], tmp_path / "printed.txt") as process:
         while not (killed / "unfinished.safetensors").exists():
-            assert process.poll() is None
+            assert process.is_alive()
             time.sleep(0.01)
-        process.kill()
     assert not (killed / "mixer.json").exists()
 
     train(*options, "--out", killed)
