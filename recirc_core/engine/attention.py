@@ -14,7 +14,7 @@ Here the first pass at position 2 attends to slots 0 and 1, which are second pas
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -105,11 +105,7 @@ class KVCache:
 
     def write(self, block: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Write each row's key and value to its slot. Return all the block's keys and values."""
-        if block not in self.blocks:
-            batch, key_heads, _, head_width = key.shape
-            shape = (batch, key_heads, self.capacity, head_width)
-            self.blocks[block] = (key.new_zeros(shape), value.new_zeros(shape))
-        keys, values = self.blocks[block]
+        keys, values = self._allocated(block, key, batch=key.shape[0])
         keys.index_copy_(2, slots, key)
         values.index_copy_(2, slots, value)
         return keys, values
@@ -123,6 +119,30 @@ class KVCache:
             shared_values = values[:, :, :tokens].expand(batch, -1, -1, -1)
             forked.write(block, slots, shared_keys, shared_values)
         return forked
+
+    def take_over(self, part: "KVCache", items: Mapping[int, Tensor], batch: int) -> None:
+        """Move in the keys and values of a cache that holds only some of this one's `batch` items.
+
+        `items` gives their numbers for each block. `part` is left empty, to free its memory.
+        """
+        for block, numbers in items.items():
+            keys, values = part.blocks.pop(block)
+            own_keys, own_values = self._allocated(block, keys, batch)
+            own_keys[numbers.to(keys.device), :, : part.capacity] = keys
+            own_values[numbers.to(keys.device), :, : part.capacity] = values
+
+    def keep(self, items: list[int]) -> None:
+        """Drop all items of the batch but these."""
+        for block, (keys, values) in self.blocks.items():
+            self.blocks[block] = (keys[items], values[items])
+
+    def _allocated(self, block: int, like: Tensor, batch: int) -> tuple[Tensor, Tensor]:
+        """Return a block's keys and values, which begin as zeros with the heads of `like`."""
+        if block not in self.blocks:
+            _, key_heads, _, head_width = like.shape
+            shape = (batch, key_heads, self.capacity, head_width)
+            self.blocks[block] = (like.new_zeros(shape), like.new_zeros(shape))
+        return self.blocks[block]
 
     @classmethod
     def joined(cls, *caches: "KVCache") -> "KVCache":

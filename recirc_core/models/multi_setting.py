@@ -144,7 +144,7 @@ def prefill_texts(
     # Each block from the destination up has two slots in its cache for each token.
     slots_per_token = 2 * (model.stack.depth - prepared.destination)
     bytes_per_text = max(map(len, texts)) * _bytes_per_token(model, slots_per_token)
-    texts_per_batch = max(_memory_budget(model) // bytes_per_text, 1)
+    texts_per_batch = max(memory_budget(model) // bytes_per_text, 1)
     batch_count = math.ceil(len(texts) / texts_per_batch)
 
     for indices in torch.arange(len(texts)).tensor_split(batch_count):
@@ -211,10 +211,10 @@ def every_pair(depth: int, strength: Strength, stride: int = 1) -> list[Recircul
         for source in layers:
             if source > destination:
                 loops.append(Recirculation(source, destination, *strength))
-    return sorted(loops, key=_grid_spacing, reverse=True)
+    return sorted(loops, key=grid_spacing, reverse=True)
 
 
-def _grid_spacing(loop: Recirculation) -> int:
+def grid_spacing(loop: Recirculation) -> int:
     """Return the spacing of the coarsest grid that holds both of a loop's layers: 4, 2 or 1."""
     return math.gcd(loop.source, loop.destination, 4)
 
@@ -226,7 +226,7 @@ def setting_batches(
 
     The caches and states of a batch's bands together fit the `budget`, which is in bytes.
     """
-    budget = budget or _memory_budget(model)
+    budget = budget or memory_budget(model)
     on_cpu = model.stack.device.type == "cpu"
     cpu_batch_size = FIRST_CPU_BATCH
     batch: list[Recirculation] = []
@@ -246,7 +246,8 @@ def setting_batches(
     yield batch
 
 
-def _memory_budget(model: Model) -> int:
+def memory_budget(model: Model) -> int:
+    """Return the bytes that one batch may take."""
     device = model.stack.device
     limit = _CPU_BUDGET if device.type == "cpu" else _ACCELERATOR_BUDGET
     return min(hardware.free_memory(device) // 4, limit)

@@ -1,11 +1,14 @@
-"""The slope of the loss in alpha, at zero, for every pair of layers at once.
+"""The slope in alpha, at zero, of a loss or a margin, for every pair of layers at once.
 
 z_s and z_d are the outputs of a pair's source and destination.
 
 At alpha zero both passes are the plain one, and what comes round the loop a second time is of
-second order. So if g is the loss's gradient at the destination's second pass, then a pair's slope
+second order. So if g is the gradient at the destination's second pass, then a pair's slope
 is the sum over tokens of g · z_s * |z_d| / |z_s|. One backward pass gives g at every destination.
 """
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,17 +18,54 @@ from recirc_core.engine.mixing import at_least_float32
 from recirc_core.jobs import Steps
 from recirc_core.training.gradients import for_whole_windows, loss_and_gradient
 
+# This takes the last block's output [1, tokens, width], and gives a quantity's gradient there.
+Objective = Callable[[Tensor], Steps[Tensor]]
 
-@torch.enable_grad()
+
 def loss_slopes(stack: Stack, ids: Tensor, ramp: int = 0) -> Steps[Tensor]:
     """Return the slopes of the summed loss of `ids` [1, tokens], as [source, destination].
 
     The diagonal, where z_d is its own source, holds the slopes of the no-feedback control.
     """
-    tokens = ids.shape[1] - 1
+
+    def summed_loss(hidden: Tensor) -> Steps[Tensor]:
+        _, gradient = yield from loss_and_gradient(stack, hidden, ids[:, 1:])
+        return gradient
+
+    return _slopes(stack, ids[:, :-1], summed_loss, ramp)
+
+
+class Term(NamedTuple):
+    """The log-probability of `token` as it is predicted at `position`, times a weight."""
+
+    position: int
+    token: int
+    weight: float
+
+
+def log_probability_slopes(
+    stack: Stack, ids: Tensor, terms: Sequence[Term], ramp: int = 0
+) -> Steps[Tensor]:
+    """Do as `loss_slopes` does, for the sum of these terms on the text `ids` [1, tokens]."""
+    positions, tokens, weights = (list(column) for column in zip(*terms, strict=True))
+
+    def weighted_sum(hidden: Tensor) -> Steps[Tensor]:
+        states = hidden.detach().requires_grad_()
+        log_probabilities = stack.lm_head.logits(states[0, positions]).log_softmax(-1)
+        chosen = log_probabilities[range(len(terms)), tokens]
+        yield 0
+        (gradient,) = torch.autograd.grad(chosen @ chosen.new_tensor(weights), states)
+        return gradient
+
+    return _slopes(stack, ids, weighted_sum, ramp)
+
+
+@torch.enable_grad()
+def _slopes(stack: Stack, ids: Tensor, objective: Objective, ramp: int) -> Steps[Tensor]:
+    tokens = ids.shape[1]
     depth = stack.depth
-    outputs = yield from _all_plain_outputs(stack, ids[:, :-1])
-    _, first_pass_gradient = yield from loss_and_gradient(stack, outputs[depth - 1], ids[:, 1:])
+    outputs = yield from _all_plain_outputs(stack, ids)
+    first_pass_gradient = yield from objective(outputs[depth - 1])
     # This is z_s / |z_s| for every source, as [layer, token, width].
     directions = nn.functional.normalize(at_least_float32(torch.cat([*outputs.values()])), dim=-1)
     ramp_factors = _ramp_factors(tokens, ramp, stack.device)
