@@ -12,6 +12,7 @@ from starlette.middleware import Middleware
 from recirc_core.api.endpoints import named_endpoints
 from recirc_core.errors import InputError
 from recirc_core.paths import bundled
+from recirc_core.present.reports import RESULT_STYLES
 from recirc_core.registry.experiment import all_experiments
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.config import server_config
@@ -61,7 +62,7 @@ def _serve(service: Service, port: int | None, logins: list[tuple[str, str]]) ->
         server_port=port,
         auth=logins or None,
         theme=_theme(),
-        css_paths=[assets / "results.css", assets / "style.css"],
+        css_paths=[assets / name for name in (*RESULT_STYLES, "style.css")],
         favicon_path=assets / "icon.svg",
         footer_links=["api", "settings"],
         app_kwargs={

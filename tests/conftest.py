@@ -24,6 +24,7 @@ from recirc_core.storage.cache import DiskCache
 from recirc_core.training.config import MemoryOptions, MixerConfig, train_config
 from recirc_core.training.data import prepare_data
 from tests import tiny
+from tests.brief_search import SMALLER
 from tests.browser.helpers import free_port
 from tests.hub import serving_models
 
@@ -72,6 +73,12 @@ def stock():
 @pytest.fixture
 def context(model):
     return Context(model, DiskCache.default())
+
+
+@pytest.fixture
+def brief_search(monkeypatch):
+    for name, value in SMALLER.items():
+        monkeypatch.setattr(name, value)
 
 
 @pytest.fixture(scope="session")

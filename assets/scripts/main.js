@@ -8,6 +8,7 @@ import { restoreHistory } from "./history.js";
 import { wireHistory } from "./history-view.js";
 import { wireJobRows } from "./job-rows.js";
 import { restoreJobs, start } from "./jobs.js";
+import { wireLoopGrids } from "./loop-grid.js";
 import { wireLoopPicking } from "./loop-picking.js";
 import { wireModels } from "./models.js";
 import { notify } from "./notices.js";
@@ -60,6 +61,7 @@ function wirePage() {
   wireJobRows();
   wireHistory();
   wireResults();
+  wireLoopGrids();
   wireLoopPicking();
   wireTokens();
   wireTransfer();

@@ -93,7 +93,7 @@ function partialHtmlOf(job) {
 /** Says why an entry is not the answer to what the page asks now, or returns "" if it is. */
 function outOfDateWarning(entry, job, changedControls) {
   if (changedControls.length) {
-    const names = LIST_FORMAT.format(changedControls.map((control) => app.labels[control]));
+    const names = LIST_FORMAT.format(new Set(changedControls.map((name) => app.labels[name])));
     return `This result is not for the ${names} that you have now.`;
   }
   if (!entry || isBlank(entry)) return "";

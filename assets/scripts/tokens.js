@@ -7,7 +7,7 @@ import { ask } from "./server.js";
 // The server gets this many tokens around a picked one, as the text for Look inside.
 const TOKENS_BEFORE = 400;
 const TOKENS_AFTER = 100;
-const NEIGHBOURS = { ArrowRight: "nextElementSibling", ArrowLeft: "previousElementSibling" };
+const KEY_STEPS = { ArrowRight: 1, ArrowLeft: -1 };
 
 // What a pick does, by the `data-picks` attribute of the text.
 const actions = new Map();
@@ -32,24 +32,26 @@ export function wireTokens() {
 function handleKey(text, event) {
   const picked = text.querySelector(".picked");
   if (event.key === "Enter" && picked) actOn(picked);
-  const neighbour = NEIGHBOURS[event.key];
-  if (!neighbour) return;
+  const step = KEY_STEPS[event.key];
+  if (!step) return;
 
   event.preventDefault();
-  const next = picked ? picked[neighbour] : text.querySelector("[data-index]:not(.template)");
-  if (!next?.dataset.index) return;
+  const tokens = [...text.querySelectorAll("[data-index]")];
+  const first = text.querySelector("[data-index]:not(.template)");
+  const next = picked ? tokens[tokens.indexOf(picked) + step] : first;
+  if (!next) return;
   select(next);
   if (actions.get(text.dataset.picks).followsArrows) actOn(next);
 }
 
 function select(token) {
-  token.parentElement.querySelector(".picked")?.classList.remove("picked");
+  token.closest("[data-picks]").querySelector(".picked")?.classList.remove("picked");
   token.classList.add("picked");
   token.scrollIntoView({ block: "nearest" });
 }
 
 function actOn(token) {
-  const { act } = actions.get(token.parentElement.dataset.picks);
+  const { act } = actions.get(token.closest("[data-picks]").dataset.picks);
   attempt(() => act(token, Number(token.dataset.index)));
 }
 

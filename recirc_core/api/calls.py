@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from recirc_core.api.results import RunResult, RunResults, ScoreResult, SweepResult
+from recirc_core.api.results import AnswerMapResult, RunResult, RunResults, ScoreResult, SweepResult
 from recirc_core.api.texts import Conversation, conversation_windows, read_items, read_texts
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES, Dataset
 from recirc_core.engine import Intervention, as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments import score as scoring
+from recirc_core.experiments.answer_maps.mapping import map_question
 from recirc_core.experiments.answers.compare import question_from, run_request
 from recirc_core.experiments.answers.odds import checked_choices
 from recirc_core.experiments.context import Context
@@ -104,6 +105,15 @@ def compare(
     runs = _run(_answer_all(model, requests, possible_answers))
     results = RunResults(RunResult(run) for run in runs)
     return results[0] if is_single else results
+
+
+def answer_map(model: Model, prompt: object, system: str, **options: Any) -> AnswerMapResult:
+    """Do the work of `LoadedModel.answer_map`."""
+    prompts, is_single = read_items(prompt)
+    if not is_single:
+        raise InputError("A map is of one prompt, or of one conversation, and not of a list.")
+    question = _as_question(prompts[0], system)
+    return AnswerMapResult(_run(map_question(_context_of(model), question, **options)))
 
 
 def _as_question(prompt: str | Conversation, system: str) -> Question:

@@ -18,7 +18,13 @@ from recirc_core.sampling import Sampling
 from recirc_core.settings import PAPER_ALPHA, Prefill, Setting, Strength
 
 if TYPE_CHECKING:
-    from recirc_core.api.results import RunResult, RunResults, ScoreResult, SweepResult
+    from recirc_core.api.results import (
+        AnswerMapResult,
+        RunResult,
+        RunResults,
+        ScoreResult,
+        SweepResult,
+    )
 
 Messages = Sequence[Mapping[str, str]]
 Text = str | Messages | Sequence[str | Messages]
@@ -45,8 +51,8 @@ class LoadedModel:
     """A model that runs with or without recirculation. `load` makes one.
 
     `token_losses`, `generate` and `states` take token ids, as a list, an array or a tensor of shape
-    [n] or [1, n]. For them, None in place of a setting is the plain model. `score`, `sweep` and
-    `compare` take text. They do what the commands of the same names do, and share their cache.
+    [n] or [1, n]. For them, None in place of a setting is the plain model. `score`, `sweep`,
+    `compare` and `answer_map` take text. They do what the commands do, and share their cache.
     """
 
     @_without_autocast
@@ -148,6 +154,45 @@ class LoadedModel:
         from recirc_core.api import calls
 
         return calls.compare(self._current(), prompt, setting, **options)
+
+    @_without_autocast
+    def answer_map(
+        self,
+        prompt: str | Messages,
+        toward: str | None = None,
+        against: str | None = None,
+        alpha: float | None = None,
+        *,
+        max_new_tokens: int | None = None,
+        answer_start: str = "",
+        system: str = "",
+        beta: float | Literal["convex"] = 1.0,
+        ramp: int = 0,
+        stride: int = 1,
+        bos: bool = True,
+    ) -> "AnswerMapResult":
+        """Map what every loop does to the margin, log P(toward) - log P(against), after a prompt.
+
+        By default `against` is the likeliest next token, and `toward` its runner-up. With no
+        `alpha` each loop gets only its slope at zero, which is quick. With one it is measured too,
+        and with `max_new_tokens` it also writes its answer.
+        """
+        from recirc_core.api import calls
+
+        return calls.answer_map(
+            self._current(),
+            prompt,
+            system,
+            toward=toward or "",
+            against=against or "",
+            alpha=alpha,
+            max_new_tokens=max_new_tokens,
+            answer_start=answer_start,
+            beta=beta,
+            ramp=ramp,
+            stride=stride,
+            bos=bos,
+        )
 
     def _current(self) -> Model:
         """Return the engine's model.

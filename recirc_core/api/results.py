@@ -12,15 +12,18 @@ import plotly.graph_objects as go
 
 from recirc_core.present import tables
 from recirc_core.present.plots import curves, figures, heatmap
+from recirc_core.present.plots.answer_map import answer_map_figure
+from recirc_core.present.summaries.answer_maps import answer_map_summary, answer_map_table
 from recirc_core.present.summaries.maps import sweep_summary
 from recirc_core.present.summaries.runs import run_summary
 from recirc_core.present.summaries.scores import score_summary
 from recirc_core.present.summary import Bars, Summary
+from recirc_core.results.answer_maps import AnswerMap
 from recirc_core.results.maps import Sweep
 from recirc_core.results.runs import Run
 from recirc_core.results.scores import Score
 
-RecordType = TypeVar("RecordType", Run, Score, Sweep)
+RecordType = TypeVar("RecordType", AnswerMap, Run, Score, Sweep)
 _DEFAULT_FIGURE_HEIGHT = 300
 _FRAME_MARGIN = 30
 
@@ -100,6 +103,21 @@ class SweepResult(_Result[Sweep]):
 
     def _summary(self) -> Summary:
         return sweep_summary(self._record)
+
+
+class AnswerMapResult(_Result[AnswerMap]):
+    """What every loop does to one answer."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a table with a row for each pair of layers."""
+        return answer_map_table(self._record)
+
+    def plot(self) -> go.Figure:
+        """Draw the map of sources and destinations."""
+        return answer_map_figure(self._record)
+
+    def _summary(self) -> Summary:
+        return answer_map_summary(self._record)
 
 
 class RunResult(_Result[Run]):

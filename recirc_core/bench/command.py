@@ -24,8 +24,8 @@ from recirc_core.setting_parser import SettingFields, parse_setting
 from recirc_core.settings import PAPER_ALPHA, check_layers
 
 USUAL_PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length")
-# These need all of the app's packages, so their module is imported only if one is asked for.
-EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside", "chat")
+# These need all of the app's packages, so their modules are imported only if one is asked for.
+EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside", "chat", "quick-map", "map")
 PARTS = (*USUAL_PARTS, "limits", "tradeoff", "screen", *EXPERIMENT_PARTS)
 
 
@@ -138,11 +138,13 @@ def _measure_on_testbed(wanted: set[str], testbed: Testbed, cells: int | None) -
         "screen": reading.screen,
     }
     if wanted.intersection(EXPERIMENT_PARTS):
-        from recirc_core.bench import experiments
+        from recirc_core.bench import answer_maps, experiments
 
         measures["agreement"] = partial(experiments.agreement, cells=cells)
         measures["inside"] = experiments.inside
         measures["chat"] = experiments.chat
+        measures["quick-map"] = answer_maps.quick_map
+        measures["map"] = answer_maps.measured_map
 
     results = {}
     for part, measure in measures.items():

@@ -10,20 +10,22 @@ from typer import Option
 from recirc_core.cli import question_reports
 from recirc_core.cli.files import check_output, show_conversion
 from recirc_core.cli.flags import Csv, Encoding, Json, ModelFlags, SettingOrMixerFlags
-from recirc_core.cli.resolve import LazyContext, choose_model_and_setting
+from recirc_core.cli.resolve import LazyContext, choose_model, choose_model_and_setting
 from recirc_core.data.questions import read_questions
 from recirc_core.data.reader import read_file
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments.answers.questions import DEFAULT_LIST_ANSWER_TOKENS, ListJob
+from recirc_core.experiments.finding.find import find_setting
 from recirc_core.experiments.options import PrefillMode
 from recirc_core.present import sentences
+from recirc_core.present.summaries.answer_maps import finding_json, finding_summary, item_table
 from recirc_core.present.tables import list_table, to_csv
 from recirc_core.present.terminal import printable, warn, with_progress
 from recirc_core.results.lists import PromptList
 from recirc_core.results.messages import Question
 from recirc_core.results.record import validated
-from recirc_core.results.requests import Request
+from recirc_core.results.requests import Query, Request
 from recirc_core.sampling import Sampling
 from recirc_core.storage.files import write_atomically
 
@@ -36,6 +38,9 @@ def questions(
     ],
     *,
     dry_run: Annotated[bool, "Show how the file is read, and load no model."] = False,
+    find: Annotated[
+        bool, "Choose a setting on one part of the list, and judge it on the rest."
+    ] = False,
     column: Annotated[str | None, "The column of prompts, if it has no usual name."] = None,
     expected_column: Annotated[str | None, "The column of expected answers, likewise."] = None,
     encoding: Encoding = None,
@@ -59,6 +64,14 @@ def questions(
     chosen = [_with_system_prompt(question, system) for question in all_questions[:limit]]
     if dry_run:
         _print_preview(chosen, notes, as_json)
+        return
+    if find:
+        if setting_flags != SettingOrMixerFlags():
+            raise InputError("--find chooses the setting, so give none beside it.")
+        options = validated(
+            Query, prompt="any", max_new_tokens=max_new_tokens, **sampling._asdict()
+        )
+        _find(chosen, options, model_flags, as_json, csv)
         return
 
     info, setting = choose_model_and_setting(model_flags.model, setting_flags)
@@ -90,6 +103,22 @@ def questions(
         print(json.dumps(question_reports.as_json(answered)))
     else:
         print(printable(question_reports.in_words(answered)))
+
+
+def _find(
+    chosen: Sequence[Question],
+    options: Query,
+    model_flags: ModelFlags,
+    as_json: bool,
+    csv: Path | None,
+) -> None:
+    context = LazyContext(choose_model(model_flags.model), model_flags)
+    finding = with_progress(find_setting(context, chosen, options))
+    if csv:
+        write_atomically(csv, to_csv(item_table(finding)))
+    summary = finding_summary(finding)
+    warn(printable(warning) for warning in summary.warnings)
+    print(json.dumps(finding_json(finding)) if as_json else printable(str(summary)))
 
 
 def _read_list(

@@ -8,13 +8,13 @@ from typing import Any
 from recirc_core.data import column_names
 from recirc_core.data.answer_keys import AnswerKey
 from recirc_core.data.cells import as_text, is_list_of_texts, is_nested, parse_cell
-from recirc_core.data.choices import ChoiceReader
+from recirc_core.data.choices import ChoiceReader, Choices
 from recirc_core.data.conversations import conversation_column, holds_conversation, messages_in_cell
 from recirc_core.data.reader import MAX_FILE_BYTES, MAX_FILE_MEGABYTES, TextFile
 from recirc_core.data.table_reader import read_table
 from recirc_core.data.tables import MOST_COLUMNS_SHOWN, Row, Table
 from recirc_core.errors import InputError
-from recirc_core.results.messages import Message, Question
+from recirc_core.results.messages import Message, MultipleChoice, Question
 from recirc_core.strings import clean, count_of
 
 _PASTED_LIST = "your pasted list"
@@ -109,15 +109,16 @@ class _QuestionReader:
             raise InputError(f"There is no user's message to answer in {location}.")
 
         choices = self._choices.read(row)
-        parts = [
-            self._text(row, self._passages),
-            question.prompt,
-            self._text(row, self._inputs),
-            "\n".join(f"{label}. {text}" for label, text in choices.items()),
-        ]
-        prompt = "\n\n".join(part for part in parts if part)
+        parts = [self._text(row, self._passages), question.prompt, self._text(row, self._inputs)]
+        stem = "\n\n".join(part for part in parts if part)
+        listed = "\n".join(f"{label}. {text}" for label, text in choices.items())
         expected = self._answer_key.read(row, first_turn_only=len(user_turns) > 1)
-        return question.model_copy(update={"prompt": prompt, "expected": expected})
+        changes = {
+            "prompt": f"{stem}\n\n{listed}" if listed else stem,
+            "expected": expected,
+            "multiple_choice": _multiple_choice(stem, choices, expected),
+        }
+        return question.model_copy(update=changes)
 
     def describe_columns(self) -> str:
         """Return a sentence on which columns were used, or nothing for a plain list."""
@@ -202,6 +203,18 @@ class _QuestionReader:
             location = self._table.location_of(row)
             raise InputError(f"In {location}, {self._table.title(column)} must be text.")
         return as_text(cell)
+
+
+def _multiple_choice(stem: str, choices: Choices, expected: Sequence[str]) -> MultipleChoice | None:
+    """Return a row's choices, if it has several and its expected answer names just one."""
+    if len(choices) < 2 or not all(choices.values()) or not expected or expected[0] not in choices:
+        return None
+    # The answer key gives a choice as its label, which its text may follow.
+    label, *others = expected
+    if set(others) - {choices[label]}:
+        return None
+    right = list(choices).index(label)
+    return MultipleChoice(stem=stem, choices=tuple(choices.values()), right=right)
 
 
 def _cell(row: Row, column: int | None) -> Any:

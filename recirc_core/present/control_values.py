@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from recirc_core.errors import InputError
+from recirc_core.results.answer_maps import Contrast
 from recirc_core.results.mixers import MixerCard
-from recirc_core.results.requests import Request
+from recirc_core.results.requests import Query, Request
 from recirc_core.setting_parser import write_loops
 from recirc_core.settings import FixedSetting, Recirculation, combined, loops_of, passes_of
 
@@ -20,6 +21,8 @@ FIXED = "Fixed"
 ADAPTIVE = "Adaptive"
 # These are the titles of the views of Look inside, by kind.
 VIEWS = {"tour": "Tour", "meter": "Sense meter", "lens": "Lens", "ripple": "Ripple"}
+# A link can name this view too, which is the map for a question.
+ANSWER_MAP = "answer_map"
 
 # A link to the sense meter holds the controls of a visitor's own word, under the same names.
 _OWN_WORD_CONTROLS = ("word", "sense_1", "sentences_1", "sense_2", "sentences_2")
@@ -73,10 +76,20 @@ def loop_buttons(setting: FixedSetting) -> list[LoopButtons]:
 
 def values_of_request(model: str, request: Request) -> Values:
     """Return the values with which the tab Compare would make this request."""
-    options = request.model_dump(exclude={"setting", "time_exact", "messages"})
-    if request.seed > _LARGEST_IN_A_BROWSER:
-        options["seed"] = str(request.seed)
+    options = values_of_query(request) | {"prefill": request.prefill}
     return {"model": model} | values_of_setting(request.setting) | options
+
+
+def values_of_query(query: Query) -> Values:
+    values = query.model_dump(include=Query.model_fields.keys() - {"messages"})
+    if query.seed > _LARGEST_IN_A_BROWSER:
+        values["seed"] = str(query.seed)
+    return values
+
+
+def values_of_contrast(contrast: Contrast) -> Values:
+    """Return the values with which the map for a question is coloured by this contrast."""
+    return {f"map_{name}": text for name, text in contrast}
 
 
 def linked_view(kind: str, controls: Values) -> dict[str, str]:
@@ -92,6 +105,10 @@ def linked_view(kind: str, controls: Values) -> dict[str, str]:
 def values_of_view(model: str, request: Request, fields: Mapping[str, str]) -> Values:
     """Return the values that a link to a view holds. This is the reverse of `linked_view`."""
     view = fields["view"]
+    if view == ANSWER_MAP:
+        contrast = Contrast(**{name: fields.get(name, "") for name in Contrast.model_fields})
+        values = values_of_request(model, request) | values_of_contrast(contrast)
+        return values | {"map_alpha": values.get("alpha")}
     position = fields.get("at", "0")[:_MOST_DIGITS_OF_A_POSITION]
     if view not in VIEWS or not position.isdecimal():
         raise InputError("This link is damaged, or names a view that this release doesn't have.")

@@ -6,7 +6,7 @@ from recirc_core.results.conversations import Conversation
 from recirc_core.results.history import Label
 from recirc_core.results.maps import Sweep
 from recirc_core.results.mixers import MixerCard
-from recirc_core.results.requests import Request
+from recirc_core.results.requests import Query, Request
 from recirc_core.settings import Strength
 from recirc_core.strings import count_of
 
@@ -26,6 +26,12 @@ def quoted(text: str, characters: int) -> str:
 
 def run_label(model: str, request: Request, title: str = "Comparison") -> Label:
     """Label the answers to one prompt."""
+    text = about_query(request)
+    return Label(title=title, model=model, setting=_setting_and_sampling(request), text=text)
+
+
+def about_query(request: Query) -> str:
+    """Quote a prompt, and say what else the model was given."""
     before_the_prompt = []
     if request.system.strip():
         before_the_prompt.append("a system prompt")
@@ -37,7 +43,7 @@ def run_label(model: str, request: Request, title: str = "Comparison") -> Label:
         text += f", after {' and '.join(before_the_prompt)}"
     if request.answer_start:
         text += f", answered from {quoted(request.answer_start, SHORT_QUOTE)}"
-    return Label(title=title, model=model, setting=_setting_and_sampling(request), text=text)
+    return text
 
 
 def conversation_label(conversation: Conversation, next_request: Request | None = None) -> Label:

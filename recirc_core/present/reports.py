@@ -13,12 +13,13 @@ from recirc_core.results.history import Entry
 from recirc_core.results.measured import Measured
 
 PLOTLY = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
+RESULT_STYLES = ("results.css", "maps.css")
 
 
 def report(parts: Sequence[str]) -> str:
     """Join results that are drawn already into a document, with its styles and scripts."""
     assets = bundled("assets")
-    style = (assets / "results.css").read_text(encoding="utf-8")
+    style = "".join((assets / name).read_text(encoding="utf-8") for name in RESULT_STYLES)
     plotly = PLOTLY.read_text(encoding="utf-8")
     chart = (assets / "scripts" / "chart.js").read_text(encoding="utf-8")
     return render("report.document", parts, style, plotly, chart)

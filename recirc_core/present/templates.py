@@ -14,7 +14,7 @@ from recirc_core.data.conversations import transcript_in
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.data.senses import bundled_words
 from recirc_core.paths import bundled
-from recirc_core.present import inside, judging, sentences, spans
+from recirc_core.present import answer_maps, findings, inside, judging, loop_grid, sentences, spans
 from recirc_core.present.control_values import values_of_request, values_of_setting
 from recirc_core.present.glossary import explained
 from recirc_core.present.plots import curves, heatmap, meter, summaries, training
@@ -65,7 +65,9 @@ def _show_line_ends(text: str) -> str:
 # Every template can use these names. A macro of the same name would hide one in its own file.
 _GLOBALS = {
     # Wording
+    "answer_maps": answer_maps,
     "count_of": count_of,
+    "findings": findings,
     "inside_sentences": inside,
     "judging": judging,
     "sentences": sentences,
@@ -74,6 +76,7 @@ _GLOBALS = {
     "curves": curves,
     "heatmap": heatmap,
     "lens_grid": lens_grid,
+    "loop_grid": loop_grid,
     "meter_plots": meter,
     "odds_plot": odds_plot,
     "ripple_bars": ripple_bars,

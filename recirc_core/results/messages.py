@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from pydantic import Field
+
 from recirc_core.results.record import Record
 
 Speaker = Literal["system", "user", "assistant"]
@@ -15,6 +17,14 @@ class Message(Record):
     content: str
 
 
+class MultipleChoice(Record):
+    """A question apart from its choices. `right` numbers the right one from zero."""
+
+    stem: str
+    choices: tuple[str, ...]
+    right: int
+
+
 class Question(Record):
     """A user's message, with all that comes before it."""
 
@@ -24,6 +34,8 @@ class Question(Record):
     messages: tuple[Message, ...] = ()
     # Any one of these is a right answer.
     expected: tuple[str, ...] = ()
+    # The prompt lists any choices. This holds them apart too, so that each can be weighed.
+    multiple_choice: MultipleChoice | None = Field(default=None, exclude=True)
 
     @classmethod
     def from_messages(cls, messages: Sequence[Message]) -> "Question":

@@ -20,20 +20,16 @@ MAX_PENALTY = 10
 OPTIONS_OF_VERSION_2 = {"top_p", "repetition_penalty", "system", "messages", "answer_start"}
 
 
-class Request(Record):
-    """All that decides the two answers, apart from the model."""
+class Query(Record):
+    """A prompt, and all that decides its answer apart from the model and the setting."""
 
     prompt: str
-    setting: AnySetting
     max_new_tokens: int = Field(
         default=DEFAULT_ANSWER_TOKENS, ge=1, le=MAX_ANSWER_TOKENS, title="answer length"
     )
     temperature: float = Field(default=GREEDY.temperature, ge=0, le=MAX_TEMPERATURE)
     seed: int = Field(default=GREEDY.seed, ge=0, le=MAX_SEED)
-    prefill: Prefill = "auto"
     bos: bool = True
-    # Whether to time the exact prefill as well.
-    time_exact: bool = False
     top_p: float = Field(default=GREEDY.top_p, gt=0, le=1, title="top-p")
     repetition_penalty: float = Field(default=GREEDY.repetition_penalty, gt=0, le=MAX_PENALTY)
     system: str = ""
@@ -88,11 +84,20 @@ class Request(Record):
         """The options that version 1 of the stored formats lacks, unless at their defaults."""
         return self.model_dump(include=OPTIONS_OF_VERSION_2, exclude_defaults=True)
 
+    def cuts_off(self, answer: Answer) -> bool:
+        """Say whether the answer reached this request's limit on length."""
+        return len(answer.ids) >= self.max_new_tokens
+
+
+class Request(Query):
+    """All that decides the two answers, apart from the model."""
+
+    setting: AnySetting
+    prefill: Prefill = "auto"
+    # Whether to time the exact prefill as well.
+    time_exact: bool = False
+
     @property
     def version(self) -> int:
         """The oldest version of the stored formats that can hold this request."""
         return 2 if self.newer_options else version_for(self.setting)
-
-    def cuts_off(self, answer: Answer) -> bool:
-        """Say whether the answer reached this request's limit on length."""
-        return len(answer.ids) >= self.max_new_tokens

@@ -27,6 +27,7 @@ from recirc_core.serving.config import server_config
 from recirc_core.settings import Loops
 from recirc_core.storage.mixers import CARD, TrainedMixer, load_mixer
 from recirc_core.storage.presets import preset_for
+from recirc_core.storage.showcases import stored_showcases
 from recirc_core.storage.tours import stored_tour
 
 # This one needs no token, so it can step in for Gemma, which is gated.
@@ -51,9 +52,10 @@ class ModelInfo:
     """A model's sizes, its mixers, and what its first screen shows. None of it needs the weights.
 
     The *first screen* is what the page opens with: `settings` to offer, an `example` comparison, a
-    `heatmap` of layer pairs, and the figures for a guided `tour`. They are read from disk. Those
-    that are missing are measured while the server is idle, and written here by the scheduler's
-    worker. `heatmap` may hold a partial map while `lacks_heatmap` is still set.
+    `heatmap` of layer pairs, the figures for a guided `tour`, and `showcases`. They are read from
+    disk. Those that are missing are measured while the server is idle, and written here by the
+    scheduler's worker.
+    `heatmap` may hold a partial map while `lacks_heatmap` is still set.
     """
 
     def __init__(self, name: str) -> None:
@@ -80,6 +82,7 @@ class ModelInfo:
         self.example = preset.example
         self.heatmap = preset.heatmap
         self.lacks_heatmap = preset.heatmap is None
+        self.showcases = stored_showcases(self.name, running)
         self.use_settings(preset.settings, running)
 
     def use_settings(self, settings: list[NamedSetting], running: Provenance | None) -> None:

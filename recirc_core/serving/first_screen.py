@@ -6,36 +6,45 @@ still serves until the server stops.
 """
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 from recirc_core.data.examples import opening_request
+from recirc_core.data.showcase_tasks import showcase_tasks
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments.answers.compare import run_request
 from recirc_core.experiments.context import Context
+from recirc_core.experiments.finding.showcases import opening_map, seek_showcase
 from recirc_core.experiments.inside.tour import tour
 from recirc_core.experiments.maps.default_map import checked_later, default_map
 from recirc_core.experiments.maps.starting_point import measured_start
 from recirc_core.jobs import Job, Progress, relay
 from recirc_core.results.presets import Preset
+from recirc_core.results.record import Validated
+from recirc_core.results.showcases import Showcases
 from recirc_core.serving.catalog import ModelInfo
 from recirc_core.settings import Strength, loops_of
 from recirc_core.storage.presets import PREPARED, UNTUNED, save_preset, unmeasured_guess
+from recirc_core.storage.showcases import save_showcases
 from recirc_core.storage.tours import save_tour
 
 _log = logging.getLogger(__name__)
 
 
 def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
-    """Fill in a measured setting, an example, the guided tour, and last the map of layer pairs."""
+    """Fill in a measured setting, an example and its map, the tour, the heatmap and showcases."""
     if info.settings == [unmeasured_guess(info.layers)]:
         yield from _prepare_setting(context, info)
     setting = info.settings[0].setting
     if info.example is None:
         info.example = yield from run_request(context, opening_request(info.chats, setting))
         _save_preset(info)
+    yield from _prepare_opening_map(context, info)
     if info.tour is None:
         yield from _prepare_tour(context, info)
     yield from _prepare_map(context, info, loops_of(setting)[0].strength)
+    yield from _prepare_showcases(context, info)
 
 
 def _prepare_setting(context: Context, info: ModelInfo) -> Job[None]:
@@ -51,10 +60,31 @@ def _prepare_setting(context: Context, info: ModelInfo) -> Job[None]:
 
 def _prepare_tour(context: Context, info: ModelInfo) -> Job[None]:
     info.tour = yield from tour(context, as_intervention(info.tour_setting))
-    try:
-        save_tour(info.tour)
-    except InputError as error:
-        _log.warning("%s", error)
+    _try_to_save(save_tour, info.tour)
+
+
+def _prepare_opening_map(context: Context, info: ModelInfo) -> Job[None]:
+    showcases = info.showcases or Showcases(provenance=context.provenance())
+    if showcases.opening_map is None:
+        found = yield from opening_map(context)
+        info.showcases = showcases.model_copy(update={"opening_map": found})
+        _try_to_save(save_showcases, info.showcases)
+
+
+def _prepare_showcases(context: Context, info: ModelInfo) -> Job[None]:
+    """Seek a showcase on each task that has not been tried. A null is kept too, as tried."""
+    showcases = info.showcases or Showcases(provenance=context.provenance())
+    for task in showcase_tasks().values():
+        if any(showcase.task == task.name for showcase in showcases.tried):
+            continue
+        try:
+            showcase = yield from seek_showcase(context, task)
+        except InputError as error:
+            _log.warning("No showcase on the task %s: %s", task.name, error)
+            continue
+        showcases = showcases.model_copy(update={"tried": (*showcases.tried, showcase)})
+        info.showcases = showcases
+        _try_to_save(save_showcases, showcases)
 
 
 def _prepare_map(context: Context, info: ModelInfo, strength: Strength) -> Job[None]:
@@ -90,7 +120,11 @@ def _save_preset(info: ModelInfo) -> None:
         heatmap=None if info.lacks_heatmap else info.heatmap,
         example=info.example,
     )
+    _try_to_save(partial(save_preset, folder=PREPARED), preset)
+
+
+def _try_to_save(save: Callable[[Validated], object], record: Validated) -> None:
     try:
-        save_preset(preset, PREPARED)
+        save(record)
     except InputError as error:
         _log.warning("%s", error)

@@ -24,14 +24,14 @@ from recirc_core.results.runs import Run
 from recirc_core.serving.catalog import configured_mixers, fits_model
 from recirc_core.storage.files import read_record
 from recirc_core.storage.mixers import CARD, TrainedMixer, digest_of, load_mixer, weights_file
-from recirc_core.storage.presets import PREPARED, SAVED, TOURS, file_name
+from recirc_core.storage.presets import PREPARED, SAVED, SHOWCASES, TOURS, file_name
 
 OWN_TEXT = "the owner's text"
 _BUNDLED_TEXTS = (TUNING_PASSAGES.name, HELD_OUT_PASSAGES.name)
 
 
 class PresetFile(NamedTuple):
-    """A preset or a tour, as JSON."""
+    """A preset, a tour or showcases, as JSON."""
 
     path: str  # within the Space's folder of presets, and also within RECIRC_HOME
     content: str
@@ -56,6 +56,8 @@ def choose_contents(
     """
     contents = Contents()
     for model in models:
+        # Showcases are made of bundled questions alone, and owe nothing to a saved preset.
+        _add_prepared_file(contents, SHOWCASES, model)
         saved_path = f"{SAVED}/{file_name(model)}"
         if not (home() / saved_path).exists():
             _add_prepared(contents, model)
@@ -88,10 +90,13 @@ def _add_prepared(contents: Contents, model: str) -> None:
     if preset:
         contents.presets.append(PresetFile(preset_path, preset.model_dump_json()))
 
-    tour_path = f"{PREPARED}/{TOURS}/{file_name(model)}"
-    if (home() / tour_path).exists():
-        tour = (home() / tour_path).read_text(encoding="utf-8")
-        contents.presets.append(PresetFile(tour_path, tour))
+    _add_prepared_file(contents, TOURS, model)
+
+
+def _add_prepared_file(contents: Contents, folder: str, model: str) -> None:
+    path = f"{PREPARED}/{folder}/{file_name(model)}"
+    if (home() / path).exists():
+        contents.presets.append(PresetFile(path, (home() / path).read_text(encoding="utf-8")))
 
 
 def _read_prepared_preset(path: str, model: str) -> Preset | None:

@@ -30,7 +30,7 @@ def to_link(model: str, request: Request, view: Mapping[str, str] | None = None)
     """Return the part of a link that follows the page's address.
 
     The prompt goes after the #, which has no length limit and reaches no server's log. So does
-    `view`, which holds the fields that open a view of Look inside.
+    `view`, which holds the fields that open a question's map, or a view of Look inside.
     """
     if request.messages:
         raise InputError(

@@ -31,6 +31,7 @@ from recirc_core.storage.files import check_writable, read_record, write_atomica
 SAVED = "presets"
 PREPARED = "prepared"
 TOURS = "tours"
+SHOWCASES = "showcases"
 
 UNTUNED = "Untuned starting point"
 _log = logging.getLogger(__name__)

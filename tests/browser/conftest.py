@@ -100,6 +100,7 @@ def visit(profiles, new_profile):
         page.goto(address)
         if address.startswith("http"):
             ready(page)
+            page.evaluate("recirc.set({ map_tab: 'Ordinary text' })")
         return page
 
     yield open_page

@@ -6,6 +6,7 @@ one byte as a token, so the usual budgets would keep each test waiting for no ga
 
 from unittest import mock
 
+from tests.brief_search import SMALLER
 from tests.browser import gate
 from tests.browser.helpers import running_app
 
@@ -24,7 +25,7 @@ def shrink_budgets():
         "recirc_core.experiments.inside.tour.SCORED_TOKENS": 300,
         "recirc_core.experiments.maps.tune.MORE_TEXT": 2,
     }
-    for name, budget in smaller_budgets.items():
+    for name, budget in (smaller_budgets | SMALLER).items():
         mock.patch(name, budget).start()
 
 

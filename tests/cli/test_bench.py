@@ -73,6 +73,14 @@ def test_the_benchmark_times_several_loops_and_judges_the_screen(recirc):
     assert output["agreement"]["over 15 cells"] > 0.9
 
 
+@pytest.mark.slow
+def test_the_benchmark_sets_the_map_for_a_question_beside_stock(recirc):
+    output = recirc("bench", *PAIR, *SMALL, "--parts", "quick-map,map", "--json")
+    assert_has_ratio(output, "quick-map", "slopes", "stock")
+    assert_has_ratio(output, "map", "every margin", "stock")
+    assert output["quick-map"]["first cell"] > 0
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -11,7 +11,7 @@ import pytest
 from recirc_core.data.questions import pasted_file, read_questions
 from recirc_core.data.reader import read_file
 from recirc_core.data.tables import UnclearColumn
-from recirc_core.results.messages import Question
+from recirc_core.results.messages import MultipleChoice, Question
 from tests.documents import save_workbook
 
 ROWS = [
@@ -126,7 +126,11 @@ def message(role, content):
 
 EARLIER = [message("user", "Hi"), message("assistant", "Hello")]
 FOLLOW_UP = Question(prompt="Why?", system="Be brief.", messages=EARLIER)
-LETTERED = Question(prompt="Which?\n\nA. Rome\nB. Bern", expected=["B", "Bern"])
+LETTERED = Question(
+    prompt="Which?\n\nA. Rome\nB. Bern",
+    expected=["B", "Bern"],
+    multiple_choice=MultipleChoice(stem="Which?", choices=["Rome", "Bern"], right=1),
+)
 WHY_SO = Question(prompt="Why?", expected=["So", "Thus"])
 
 

@@ -142,7 +142,7 @@ def test_idle_work_waits_until_the_visitors_have_been_quiet(serve, checkpoint, m
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("instant_loading", "short_texts")
+@pytest.mark.usefixtures("instant_loading", "short_texts", "brief_search")
 def test_idle_time_prepares_the_first_screen_for_good(serve, checkpoint):
     service = serve(checkpoint())
     service.start()
@@ -151,6 +151,8 @@ def test_idle_time_prepares_the_first_screen_for_good(serve, checkpoint):
     assert after_restart.example == service.catalog.default.example is not None
     assert after_restart.tour == service.catalog.default.tour is not None
     assert len(after_restart.heatmap.screen.cells) == 15
+    assert after_restart.showcases == service.catalog.default.showcases
+    assert [showcase.task for showcase in after_restart.showcases.tried] == ["yes-or-no"]
 
 
 @pytest.mark.slow

@@ -14,9 +14,12 @@ import pytest
 
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
 from recirc_core.errors import InputError, Paused
+from recirc_core.experiments.answer_maps.mapping import map_loops
+from recirc_core.experiments.answer_maps.strengths import strength_range
 from recirc_core.experiments.answers import questions
 from recirc_core.experiments.answers.chat import take_turn
 from recirc_core.experiments.context import Context
+from recirc_core.experiments.finding.find import find_setting
 from recirc_core.experiments.maps.sweep import sweep
 from recirc_core.experiments.train import TrainJob
 from recirc_core.jobs import Progress, finish, relay
@@ -29,6 +32,8 @@ from recirc_core.serving import gpu_worker
 from recirc_core.storage.cache import DiskCache, MemoryCache
 from recirc_core.training.config import MixerConfig, train_config
 from tests.browser.helpers import APP
+from tests.experiments.answer_maps.helpers import asking
+from tests.experiments.finding.test_find import OPTIONS, sums
 from tests.release.record import differences
 from tests.serving.helpers import REQUEST, SETTING, changes_by_pair
 from tests.serving.small_jobs import KINDS, small_job
@@ -62,6 +67,22 @@ def test_a_job_crosses_the_boundary_and_is_free_once_stored(
     calls = len(platform.granted)
     assert finish(space.run(checkpoint(), spec)).model_dump() == expected
     assert len(platform.granted) == calls > 0
+
+
+@pytest.mark.usefixtures("brief_search")
+@pytest.mark.parametrize(
+    "spec",
+    [
+        partial(map_loops, asking=asking(), strength=SETTING.strength),
+        partial(strength_range, asking=asking(), loop=SETTING),
+        partial(find_setting, questions=sums(20), options=OPTIONS),
+    ],
+    ids=["map", "strengths", "find"],
+)
+def test_a_map_for_a_question_is_one_call(space, platform, model, checkpoint, spec):
+    expected = finish(spec(Context(model, MemoryCache())))
+    assert finish(space.run(checkpoint(), spec)) == expected
+    assert len(platform.granted) == 1
 
 
 def test_a_comparison_is_one_call_sized_to_it(space, platform, model, checkpoint, monkeypatch):

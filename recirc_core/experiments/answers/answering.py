@@ -16,14 +16,14 @@ from recirc_core.models.chat_template import Turns
 from recirc_core.models.generation import DecoderReady, can_go_together, generate_together
 from recirc_core.models.tokenizer import Prompt, TextStream
 from recirc_core.results.answers import Answer, Answers, Timing
-from recirc_core.results.requests import Request
+from recirc_core.results.requests import Query, Request
 
 MAX_PROMPT_TOKENS = 16_384
 # Each side writes this many tokens alone, to be timed. Then both go on as one batch, if they can.
 TIMED_TOKENS = 12
 
 
-def encode_prompt(model: Model, request: Request, earlier: Turns) -> Prompt:
+def encode_prompt(model: Model, request: Query, earlier: Turns) -> Prompt:
     """Encode the `earlier` turns, the request's prompt, and any given start of the answer."""
     prompt = model.tokenizer.prompt(request.prompt, request.bos, earlier)
     return Prompt(
@@ -31,13 +31,13 @@ def encode_prompt(model: Model, request: Request, earlier: Turns) -> Prompt:
     )
 
 
-def room_for_prompt(model: Model, request: Request) -> int:
+def room_for_prompt(model: Model, request: Query) -> int:
     """Return the most tokens that a prompt can have and still leave room for its answer."""
     beside_answer = max(model.max_length - request.max_new_tokens, 0)
     return min(beside_answer, MAX_PROMPT_TOKENS)
 
 
-def checked_prompt(model: Model, request: Request) -> Prompt:
+def checked_prompt(model: Model, request: Query) -> Prompt:
     """Encode the request's prompt, or raise an `InputError` if it is too long."""
     prompt = encode_prompt(model, request, request.earlier)
     room = room_for_prompt(model, request)

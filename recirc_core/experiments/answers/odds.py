@@ -17,7 +17,7 @@ from recirc_core.jobs import Job, Progress, stage
 from recirc_core.models.batching import LoglikelihoodRequest
 from recirc_core.results.mixers import MixerCard
 from recirc_core.results.odds import Odds, strongest_alpha
-from recirc_core.results.requests import Request
+from recirc_core.results.requests import Query, Request
 from recirc_core.results.runs import ChoiceOdds
 from recirc_core.settings import FixedSetting, Prefill, Setting, combined, loops_of, passes_of
 from recirc_core.strings import clean
@@ -118,14 +118,19 @@ def _queries(
     """Make the request for each choice's likelihood after the prompt."""
     tokenizer = context.model.tokenizer
     prompt = tuple(checked_prompt(context.model, request).ids)
-    text_before = request.answer_start
-    if not text_before and not tokenizer.chats:
-        text_before = request.prompt
-    spellings = [tokenizer.encode(_spelt_after(text_before, choice)) for choice in choices]
+    before = text_before_answer(request, tokenizer.chats)
+    spellings = [tokenizer.encode(spelt_after(before, choice)) for choice in choices]
     return [LoglikelihoodRequest(prompt, tuple(ids)) for ids in spellings]
 
 
-def _spelt_after(text_before: str, choice: str) -> str:
+def text_before_answer(query: Query, chats: bool) -> str:
+    """Return the text that an answer directly follows. A chat model begins a turn of its own."""
+    if query.answer_start or chats:
+        return query.answer_start
+    return query.prompt
+
+
+def spelt_after(text_before: str, choice: str) -> str:
     """Put a space before a choice that is a word after other text, unless its script has none."""
     is_spaced_word = choice[0].isalnum() and unicodedata.east_asian_width(choice[0]) != "W"
     lacks_space = bool(text_before) and not text_before[-1].isspace()

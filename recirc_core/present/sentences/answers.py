@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from recirc_core.present.sentences.numbers import chance
 from recirc_core.results.answers import Answers, Timing
-from recirc_core.results.requests import Request
+from recirc_core.results.requests import Query, Request
 from recirc_core.results.runs import ChoiceOdds
 from recirc_core.strings import count_of
 
@@ -38,7 +38,7 @@ def parting(request: Request, answers: Answers) -> str:
     return f"The answers {where}. A different answer is not always a better one."
 
 
-def sampling(request: Request) -> str:
+def sampling(request: Query) -> str:
     """List the options that are not at their defaults, each after a comma, to follow a setting."""
     options = []
     # At a temperature of zero, neither the seed nor top-p has any effect.

@@ -143,10 +143,14 @@ class Form:
 
     def start_on(self, event: Any, kind: str, flag: str = "") -> None:
         """Start a feature's job on a component's event, such as `box.submit`."""
-        self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
+        self.started_by_script(kind)
         overrides = {flag: True} if flag else {}
         script = f"() => recirc.start('{kind}', {json.dumps(overrides)})"
         self._start_events.append((event, script))
+
+    def started_by_script(self, kind: str) -> None:
+        """Note that a feature's jobs belong to the tabs that are being laid out."""
+        self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
 
     def describe(self) -> dict[str, Any]:
         """Return all that the scripts need to know of the controls. They keep it in `app`."""

@@ -9,7 +9,13 @@ import gradio as gr
 
 from recirc_core.data.examples import examples, harmful_setting
 from recirc_core.experiments.answers.answering import MAX_PROMPT_TOKENS
-from recirc_core.present.control_values import values_of_request, values_of_setting
+from recirc_core.present.control_values import (
+    Values,
+    values_of_contrast,
+    values_of_query,
+    values_of_request,
+    values_of_setting,
+)
 from recirc_core.present.labels import run_label
 from recirc_core.present.tables import to_csv, token_table
 from recirc_core.present.templates import render
@@ -17,12 +23,14 @@ from recirc_core.results.answers import Answers
 from recirc_core.results.history import Entry
 from recirc_core.results.requests import DEFAULT_ANSWER_TOKENS, MAX_PROMPT_CHARACTERS, Request
 from recirc_core.results.runs import Run
+from recirc_core.results.showcases import Showcase
 from recirc_core.serving.catalog import Catalog, ModelInfo
 from recirc_core.ui.components.answer_options import answer_options, system_prompt
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.components.widgets import html, panel, slot, text_area
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.feature import Feature, Section, Traits
+from recirc_core.ui.features.alternatives import QUESTION_TAB
 from recirc_core.ui.plan import JobRequest, Plan
 from recirc_core.ui.results.drawing import link_to
 from recirc_core.ui.results.entries import content_id
@@ -35,7 +43,7 @@ VIEW = """
 {% else %}
   {% set request = result.request %}
   <p class="verdict">{{ sentences.parting(request, result.answers) | explained }}</p>
-  {{ runs.answers(result.answers, request) }}
+  {{ runs.answers(result.answers, request, can_pick=not request.messages) }}
   {{ warnings(sentences.run_warnings(result)) }}
   {% if request.answer_start %}
     <p class="actions">
@@ -69,6 +77,7 @@ def lay_out(form: Form) -> None:
         form.add("prompt", box, offers_undo=True)
         form.start_button("compare", "Compare", min_width=120)
         form.start_on(box.submit, "compare")
+    slot("showcases")
     slot("examples")
     label = "System prompt, answer length and randomness"
     with gr.Accordion(label, open=False, elem_id="answer-options"):
@@ -126,7 +135,20 @@ def _example_buttons(controls: ControlValues) -> dict[str, str]:
     model = controls.model()
     prompts = [(example, example.prompt(model.chats)) for example in examples()]
     harmful = values_of_setting(harmful_setting(model.layers))
-    return {"examples": render("page.examples", prompts, harmful)}
+    showcases = model.showcases.holding if model.showcases else []
+    chips = [(showcase, _values_of_showcase(showcase)) for showcase in showcases]
+    return {
+        "examples": render("page.examples", prompts, harmful),
+        "showcases": render("finding.showcases", chips) if chips else "",
+    }
+
+
+def _values_of_showcase(showcase: Showcase) -> Values:
+    """Return the values with which the page asks a showcase's example, and maps it."""
+    values = values_of_setting(showcase.setting) | {"map_alpha": showcase.setting.alpha}
+    if showcase.example and showcase.contrast:
+        values |= values_of_query(showcase.example) | values_of_contrast(showcase.contrast)
+    return values | {"map_tab": QUESTION_TAB}
 
 
 COMPARE = Feature(

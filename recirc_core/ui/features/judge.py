@@ -70,6 +70,8 @@ def lay_out(form: Form) -> None:
     with gr.Row():
         form.start_button("vote", "Start a blind vote")
         form.start_button("list", "Show all answers, labelled", variant="secondary")
+        form.start_button("find", "Find a setting for these questions", variant="secondary")
+    panel("find")
     panel("vote")
     panel("list")
 
@@ -186,7 +188,7 @@ LIST = Feature(
     plan=plan_list,
     result=PromptList,
     view=LIST_VIEW,
-    sections=[Section("Judge", lay_out, position=10)],  # It has the vote's controls too.
+    sections=[Section("Judge", lay_out, position=10)],  # The vote and find.py share it.
     downloads={"Table (CSV)": _list_csv},
     traits=replace(_TRAITS, script="list.js"),
     large_controls=PROMPTS_INPUT.large_controls,

@@ -160,7 +160,7 @@ MAP = Feature(
     result=Sweep | None,
     view=VIEW,
     view_values=presets_to_mark,
-    sections=[Section("Compare: map", lay_out, position=10)],
+    sections=[Section("Compare: map", lay_out, subtab="Ordinary text", position=10)],
     downloads={"Cells (CSV)": lambda measured: ("heatmap.csv", to_csv(cell_table(measured)))},
     traits=Traits(
         keeps_partial=True, stored_name="Stored map", returns_to_stored=True, script="map.js"

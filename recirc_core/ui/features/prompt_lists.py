@@ -12,6 +12,7 @@ import gradio as gr
 from recirc_core.data.examples import example_conversations, support_questions
 from recirc_core.data.questions import QuestionList, pasted_file, read_questions
 from recirc_core.data.reader import TextFile
+from recirc_core.data.showcase_tasks import puzzle_questions
 from recirc_core.errors import InputError
 from recirc_core.present.control_values import Values, values_of_setting
 from recirc_core.present.labels import SHORT_QUOTE, quoted
@@ -32,6 +33,7 @@ OWN_LIST = "Your own list"
 BUNDLED_LISTS: dict[str, Callable[[], Sequence[Question]]] = {
     "Support questions": support_questions,
     "Conversations that test memory": example_conversations,
+    "Small puzzles": puzzle_questions,
 }
 PROMPTS_INPUT = TextInput("list", unit="prompt", most_rows=MOST_PROMPTS)
 # These two controls are hidden, and buttons set them. The first names the column of right answers.

@@ -51,9 +51,12 @@ def windows(model, monkeypatch):
 
 
 def after_idle_work(context, name):
-    """Do a model's idle work, all but the tour, and read its preset as a new server would."""
+    """Do a model's idle work, but for tour and showcases, and read its preset as a server would."""
     info = ModelInfo(name)
-    with mock.patch("recirc_core.serving.catalog.stored_tour"):
+    with (
+        mock.patch("recirc_core.serving.catalog.stored_tour"),
+        mock.patch("recirc_core.serving.first_screen.showcase_tasks", dict),
+    ):
         info.read_preset()
         finish(prepare_first_screen(context, info))
     return ModelInfo(name)

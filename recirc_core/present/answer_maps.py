@@ -1,0 +1,240 @@
+"""The map for a question, and a loop's range of strengths, in words.
+
+A contrast is two ways in which an answer could go on. Its margin is shown as the *share* that
+`toward` has of the two probabilities, since anyone can read a percentage.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from recirc_core.present.sentences.numbers import chance, with_minus_signs
+from recirc_core.results.answer_maps import (
+    AboutAnswer,
+    AnswerCell,
+    AnswerMap,
+    StrengthPoint,
+    StrengthRange,
+)
+from recirc_core.strings import count_of
+
+# A change of this many nats gets full colour, unless it takes more than that to tip the answer. So
+# a small move stays pale however close the call is.
+SMALLEST_SCALE = 1.0
+_GROUPS_IN_A_HEADLINE = 2
+_WORDS_IN_A_HEADLINE = 4
+_ENDING_CHARACTERS = 40
+_NAMES_OF_WHITE_SPACE = {" ": "a space", "\n": "a new line", "\n\n": "a new paragraph"}
+
+
+class Group(NamedTuple):
+    """The measured cells that gave one answer."""
+
+    answer: str
+    cells: list[AnswerCell]
+    is_plain: bool
+
+
+def groups_of(found: AnswerMap) -> list[Group]:
+    """Group the cells by answer: the plain one first, and then the commonest."""
+    cells_by_answer = defaultdict(list)
+    for cell in found.cells:
+        if cell.answer is not None:
+            cells_by_answer[cell.answer].append(cell)
+    groups = [
+        Group(answer, cells, is_plain=answer == found.plain_answer)
+        for answer, cells in cells_by_answer.items()
+    ]
+    return sorted(groups, key=lambda group: (not group.is_plain, -len(group.cells)))
+
+
+def typical_cell(group: Group) -> AnswerCell:
+    """Return the middle cell of a group by its margin, which is unlikely to be a near tie."""
+    by_change = sorted(group.cells, key=lambda cell: cell.margin_change or 0)
+    return by_change[len(by_change) // 2]
+
+
+def share(margin: float) -> float:
+    """Return the share of `toward` in the two probabilities. tanh can't overflow, as exp would."""
+    return (1 + math.tanh(margin / 2)) / 2
+
+
+def share_in_words(margin: float) -> str:
+    part = share(margin)
+    if part > 0.999:
+        return "over 99.9%"
+    return "under 0.1%" if part < 0.001 else chance(part)
+
+
+def quote(text: str) -> str:
+    """Put a text into quotation marks on one line, or name it if nothing would show."""
+    if not text.strip():
+        return _NAMES_OF_WHITE_SPACE.get(text, "white space" if text else "nothing")
+    return f"“{' '.join(text.split())}”"
+
+
+def strength(alpha: float) -> str:
+    return with_minus_signs(f"{alpha:g}")
+
+
+def scale_of(found: AnswerMap) -> float:
+    """Return the change in the margin that gets full colour."""
+    return max(abs(found.plain_margin), SMALLEST_SCALE)
+
+
+def contrast(about: AboutAnswer) -> str:
+    """Say which choice the odds are of, and how the plain model makes it."""
+    toward = quote(about.contrast.toward)
+    against = quote(about.contrast.against)
+    lead = " ".join((about.query.answer_start + about.contrast.lead).split())
+    if len(lead) > _ENDING_CHARACTERS:
+        lead = "…" + lead[-_ENDING_CHARACTERS:].partition(" ")[2]
+    place = f"After “{lead}”" if lead else "At the start of the answer"
+    return (
+        f"{place}, between {toward} and {against}, "
+        f"the plain model gives {toward} {share_in_words(about.plain_margin)}."
+    )
+
+
+def headline(found: AnswerMap) -> str:
+    """Say what the measured loops did to the answer, or else to the odds."""
+    measured = found.measured_cells
+    if not measured:
+        return "No loop has been measured yet. The dots are only an estimate."
+    is_whole = len(measured) == len(found.cells)
+    of_how_many = "" if is_whole else f"Of the {count_of(len(measured), 'loop')} measured, "
+    if any(found.changes_answer(cell) for cell in measured):
+        return f"{of_how_many}{_who_says_what(groups_of(found))}."
+    if found.plain_answer is None:
+        return odds_moved(found)
+    none = "No loop" if is_whole else f"{of_how_many}none"
+    return f"{none} changes this answer at strength {strength(found.alpha or 0)}."
+
+
+def _who_says_what(groups: Sequence[Group]) -> str:
+    """Write such words as: 380 loops say “… Lima”, and 41 say “… Oslo”."""
+    named = groups[:_GROUPS_IN_A_HEADLINE]
+    answers = _where_they_part([group.answer for group in named])
+    parts: list[str] = []
+    for group, answer in zip(named, answers, strict=True):
+        count = len(group.cells)
+        subject = f"{count:,}" if parts else count_of(count, "loop")
+        verb = "says" if count == 1 else "say"
+        as_before = " as the plain model does" if group.is_plain else ""
+        parts.append(f"{subject} {verb} {answer}{as_before}")
+    others = sum(len(group.cells) for group in groups[len(named) :])
+    if others:
+        parts.append(f"{others:,} {'says' if others == 1 else 'say'} something else")
+    *first, last = parts
+    return f"{', '.join(first)}, and {last}" if first else last
+
+
+def _where_they_part(answers: Sequence[str]) -> list[str]:
+    """Quote a few words of each answer, from the first word that they don't all share."""
+    by_word = [answer.split() for answer in answers]
+    # An answer that is only the beginning of another keeps its last word.
+    columns = zip(*(words[:-1] for words in by_word), strict=False)
+    same = takewhile(lambda column: len(column) > 1 and len(set(column)) == 1, columns)
+    shared = len(list(same))
+    quotes = []
+    for words in by_word:
+        shown = words[shared : shared + _WORDS_IN_A_HEADLINE]
+        before = ["…"] if shared else []
+        after = ["…"] if len(words) > shared + len(shown) else []
+        quotes.append(quote(" ".join([*before, *shown, *after])))
+    return quotes
+
+
+def odds_moved(found: AnswerMap) -> str:
+    """Say how far the measured loops move the odds."""
+    margins = [found.margin_of(cell) for cell in found.measured_cells]
+    tipped = sum(found.tips(margin) for margin in margins)
+    moved = (
+        f"The loops move the share of {quote(found.contrast.toward)} "
+        f"from {share_in_words(found.plain_margin)} "
+        f"to between {share_in_words(min(margins))} and {share_in_words(max(margins))}"
+    )
+    if not tipped:
+        return f"{moved}, and none tips the choice."
+    return f"{moved}, and {tipped:,} {'tips' if tipped == 1 else 'tip'} the choice."
+
+
+def leaves_it_as_it_was(found: AnswerMap) -> bool:
+    """Say whether no measured loop both tips the choice and changes the answer."""
+    return not any(
+        found.tips(found.margin_of(cell)) and found.changes_answer(cell) for cell in found.cells
+    )
+
+
+def about_cell(found: AnswerMap, cell: AnswerCell) -> str:
+    """Write what shows while a cell is pointed at or has the focus."""
+    loop = f"{cell.source}→{cell.destination}"
+    toward = quote(found.contrast.toward)
+    if not cell.measured:
+        if cell.slope is None:
+            return f"{loop} is not measured."
+        favoured = toward if push_of(found, cell) > 0 else quote(found.contrast.against)
+        return f"{loop} is not measured. It seems to favour {favoured}."
+    odds = f"{toward} has {share_in_words(found.margin_of(cell))}."
+    if cell.answer is None:
+        return f"{loop}: {odds}"
+    says = "says" if found.changes_answer(cell) else "still says"
+    return f"{loop} {says} {quote(cell.answer)} · {odds}"
+
+
+def push_of(found: AnswerMap, cell: AnswerCell) -> float:
+    """Return a cell's measured change in the margin, or else what its slope suggests."""
+    if cell.margin_change is not None:
+        return cell.margin_change
+    return (cell.slope or 0) * (1 if found.alpha is None else found.alpha)
+
+
+def strongest_cell(found: AnswerMap) -> AnswerCell:
+    """Return the cell that pushes hardest against the plain model's choice."""
+    direction = -1 if found.plain_margin > 0 else 1
+    cells = found.measured_cells or found.cells
+    return max(cells, key=lambda cell: direction * push_of(found, cell))
+
+
+def about_point(measured: StrengthRange, point: StrengthPoint) -> str:
+    """Say what kind of outcome one strength has."""
+    if point.perplexity_percent is None:
+        cost = ""
+    elif point.is_broken:
+        return (
+            f"The model has broken down: its perplexity on ordinary text is "
+            f"{perplexity_change(point.perplexity_percent)}."
+        )
+    else:
+        cost = f" Perplexity on ordinary text is {perplexity_change(point.perplexity_percent)}."
+    if point.answer == measured.plain_answer:
+        return f"The answer is the plain one.{cost}"
+    if point.answer == point.control_answer:
+        return f"The answer changes, but it does so with no feedback too.{cost}"
+    return f"The answer changes.{cost}"
+
+
+def perplexity_change(percent: float) -> str:
+    """Word a change that was measured on too little text for small figures to mean anything."""
+    if abs(percent) < 5:
+        return "about the same"
+    if percent >= 900:
+        return "over ten times as high"
+    return f"about {abs(percent):.0f}% {'higher' if percent > 0 else 'lower'}"
+
+
+def search_outcome(measured: StrengthRange) -> str:
+    """Say what the search for the gentlest setting found."""
+    search = measured.search
+    if search is None:
+        return ""
+    tried = f"the {count_of(search.loops_tried, 'loop')} that push hardest"
+    if search.alpha is None:
+        return (
+            f"None of {tried} changes this answer, at any strength that leaves the model whole. "
+            "This is the first of them."
+        )
+    loop = f"{measured.source}→{measured.destination}"
+    return f"Of {tried}, the gentlest to change it is {loop} at strength {strength(search.alpha)}."
