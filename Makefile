@@ -14,7 +14,7 @@ run: .venv/installed
 quick: .venv/installed-dev test-scripts
 	$(PYTEST) -m 'not slow' --ignore tests/browser
 
-test: .venv/installed-dev browser test-scripts
+test: .venv/installed-dev .venv/node_modules/axe-core browser test-scripts
 	$(PYTEST)
 
 test-scripts:
@@ -43,6 +43,9 @@ figures: .venv/installed-dev browser
 	$(BIN)/python -m pip install --no-compile --no-deps -c requirements.txt torch uv
 	$(BIN)/uv pip install --python $(BIN)/python -r requirements.txt -e '.[dev]'
 	touch $@ .venv/installed
+
+.venv/node_modules/axe-core: | .venv/pyvenv.cfg
+	npm install --silent --prefix .venv axe-core@4.14.1
 
 HAS_BROWSER := test -n "$$CHROMIUM" || command -v chromium-headless-shell || command -v chromium \
 	|| command -v chromium-browser || command -v google-chrome

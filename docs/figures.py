@@ -6,6 +6,8 @@ Run it as `python -m docs.figures screenshots`, or `python -m docs.figures trade
 import json
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +22,7 @@ from recirc_core.storage.links import to_link
 from recirc_core.storage.mixers import load_mixer
 from tests.browser.helpers import (
     box,
+    choose,
     chromium_path,
     history,
     open_panel,
@@ -57,20 +60,38 @@ def save_region(page: Page, name: str, top: str, bottom: str | None = None) -> N
     page.screenshot(path=IMAGES / name, full_page=True, clip=clip)
 
 
+@contextmanager
+def opened(page: Page, fold: str) -> Iterator[None]:
+    page.evaluate("name => recirc.setFold(name, true)", fold)
+    yield
+    page.evaluate("name => recirc.setFold(name, false)", fold)
+
+
 def picture_compare(page: Page, address: str) -> None:
-    expect(page.locator("#start-map")).to_contain_text("about")
+    expect(page.locator(".loop-grid .picked")).to_be_visible()
+    expect(page.locator(".job")).to_have_count(0)
     page.screenshot(path=IMAGES / "explorer.png")
-    run(page, "compare").locator(".own", has_text="bank").last.click()
-    save_region(page, "results.png", "#compare-panel .summary", "#compare-panel .timing")
+    result(page, "compare").locator(".plain [data-index]").first.click()
+    expect(page.locator(".alternatives form")).to_be_visible()
+    save_region(page, "alternatives.png", "#compare-panel .answers", ".alternatives")
+
+    with opened(page, "compare"):
+        save_region(page, "results.png", "#compare-panel .more", "#compare-panel .parting")
+    with opened(page, "settings"):
+        choose(page, "preset", "Tuned for this model")
+        save_region(page, "settings.png", "#settings")
 
     # The shipped mixer is not on offer, but a link can name it.
     mixer = load_mixer(bundled("presets") / "mixers" / "smollm2-135m-books")
     request = Request(prompt=box(page, "prompt").input_value(), setting=mixer)
     page.goto(address + to_link(FALLBACK, request))
-    expect(box(page, "mixer")).not_to_have_value("")
-    run(page, "compare")
-    save_region(page, "adaptive.png", ".strengths")
-    page.get_by_role("radio", name="Fixed").check()
+    expect(page.locator("#setting-in-brief-slot")).to_contain_text("trained")
+    page.get_by_role("tab", name="Ordinary text").click()
+    with opened(page, "compare"):
+        run(page, "compare")
+        save_region(page, "adaptive.png", ".strengths")
+    with opened(page, "settings"):
+        page.get_by_role("radio", name="Fixed").check()
 
 
 def picture_look_inside(page: Page) -> None:
@@ -92,15 +113,19 @@ def picture_chat(page: Page) -> None:
 
     press(page, "A word's meaning, set turns ago")
     expect(turns).to_have_count(1)
-    run(page, "chat_odds")
+    with opened(page, "chat_odds-fold"):
+        run(page, "chat_odds")
     save_region(page, "odds.png", "#chat_odds-panel", "#chat_odds-panel recirc-chart")
 
 
 def picture_judge(page: Page) -> None:
     open_panel(page, "vote")
-    page.get_by_role("radio", name="Support questions").check()
     run(page, "vote")
     save_region(page, "judge.png", "#vote-panel")
+
+    page.get_by_role("radio", name="Small puzzles").check()
+    run(page, "find", timeout=900_000)
+    save_region(page, "find.png", "#find-panel")
 
     page.get_by_role("radio", name="Your own list").check()
     box(page, "list_pasted").fill(QUIZ)
@@ -116,7 +141,7 @@ def picture_lab(page: Page) -> None:
     open_panel(page, "score")
     box(page, "own_pasted").fill(HELD_OUT_PASSAGES.texts[0])
     run(page, "score")
-    save_region(page, "own-text.png", "#tab", "#score-panel .summary")
+    save_region(page, "own-text.png", "#lab_tab", "#score-panel")
 
     open_panel(page, "experiment")
     page.get_by_role("radio", name="Instruction game", exact=True).check()
@@ -128,7 +153,7 @@ def screenshots(page: Page) -> None:
     """Go through the page on the fallback model, and save a picture of each part."""
     with (
         tempfile.TemporaryDirectory() as home,
-        running_app(Path(home), RECIRC_MODELS=FALLBACK) as address,
+        running_app(Path(home), RECIRC_MODELS=FALLBACK, RECIRC_IDLE_WORK="off") as address,
     ):
         page.goto(address)
         picture_compare(page, address)
@@ -169,4 +194,5 @@ if __name__ == "__main__":
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium_path())
         make_pictures = {"screenshots": screenshots, "tradeoff": tradeoff}[sys.argv[1]]
-        make_pictures(browser.new_page(viewport={"width": 1366, "height": 768}), *sys.argv[2:])
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
+        make_pictures(page, *sys.argv[2:])

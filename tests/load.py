@@ -21,8 +21,9 @@ from playwright.sync_api import expect, sync_playwright
 from tests.browser.helpers import (
     chart_in,
     chromium_path,
-    in_tray,
     job_in,
+    job_row,
+    open_everything,
     open_panel,
     point,
     press,
@@ -111,7 +112,7 @@ def crowd(address, models, page):
     leaving_tab = page.context.browser.new_page()
     leaving_tab.goto(address)
     start(leaving_tab, "compare")
-    expect(in_tray(leaving_tab, "compare")).to_be_visible()
+    expect(job_row(leaving_tab, "compare")).to_be_visible()
     with ThreadPoolExecutor(VISITORS) as threads:
         outcomes = threads.map(visit, range(VISITORS))
         leaving_tab.close()
@@ -146,9 +147,9 @@ def long_job(page, kind):
     """Keep a job of this kind running on the page."""
     open_panel(page, kind)
     start(page, kind)
-    expect(in_tray(page, kind)).to_contain_text(re.compile(r"\d of \d"))
+    expect(job_row(page, kind)).to_contain_text(re.compile(r"\d of \d"))
     yield
-    press(in_tray(page, kind), "Stop")
+    press(job_row(page, kind), "Stop")
     press(job_in(page, kind), "Dismiss")
 
 
@@ -167,8 +168,8 @@ def taking_the_room(address, models, page):
     """Time a comparison while the memory holds only one model, and a sweep has that room."""
     with long_job(page, "map"):
         timing = time_comparisons(connect(address), models[1], first_number=130, repeats=1)
-        expect(in_tray(page, "map")).to_contain_text("Paused")
-        expect(in_tray(page, "map")).to_contain_text("Measured")
+        expect(job_row(page, "map")).to_contain_text("Paused")
+        expect(job_row(page, "map")).to_contain_text("Measured")
     return timing
 
 
@@ -195,6 +196,7 @@ def page_at(playwright, address):
         page = browser.new_context().new_page()
         page.goto(address)
         ready(page)
+        open_everything(page)
         yield page
 
 

@@ -72,7 +72,6 @@ def measure(page, context, setting):
     box(page, "prompt").fill(PROMPT)
     for name in ("source", "destination", "alpha"):
         box(page, name).fill(str(getattr(setting, name)))
-    page.get_by_role("button", name="answer length and randomness").first.click()
     candidates = {
         "page": partial(on_the_page, page),
         "script": partial(in_a_script, context, setting),

@@ -25,6 +25,8 @@ const PICTURE = {
 };
 /** The caption under a saved picture. Heights are in pixels. */
 const CAPTION = { lineCharacters: 115, lineHeight: 17, gapAbove: 16, padding: 30 };
+/** In pixels. The width is that of a wide font's average letter. */
+const SUBTITLE = { characterWidth: 6.5, lineHeight: 18 };
 const CREDIT = "Recirculation Explorer, after arXiv:2608.17981";
 
 const charts = new Set();
@@ -84,6 +86,18 @@ function fitMarksToCells(data, layout) {
       trace.marker.size = size;
     }
   }
+}
+
+/** Breaks the small line under a figure's title where it would run off a narrow screen. */
+function wrapSubtitle(layout) {
+  const parts = layout.title?.text?.match(/^(.*<span[^>]*>)(.+)(<\/span>)$/);
+  if (!parts) return;
+  const [, before, subtitle, after] = parts;
+  const lines = wrapLines(subtitle, Math.floor(layout.width / SUBTITLE.characterWidth));
+  layout.title.text = before + lines.join("<br>") + after;
+  const addedHeight = SUBTITLE.lineHeight * (lines.length - 1);
+  layout.margin.t += addedHeight;
+  layout.height += addedHeight;
 }
 
 /** Makes room under a figure, and writes the caption and the credit there. */
@@ -220,6 +234,7 @@ class Chart extends HTMLElement {
     layout.width = Math.max(width, layout.meta?.minWidth ?? 0);
     layout.font = font;
     if (isMap(layout)) layout.height = Math.min(layout.height, width + MAP_EXTRA_HEIGHT);
+    wrapSubtitle(layout);
     fitMarksToCells(data, layout);
     return { data, layout };
   }

@@ -27,7 +27,9 @@ const isLarge = (name) => app.largeControls.includes(name);
 export async function restoreControls() {
   const fromAnyTab = Object.fromEntries(await getAll("control:"));
   const stored = { ...fromAnyTab, ...getForTab() };
-  Object.assign(values, app.defaults, onlyOffered(stored));
+  // The opening question comes with values that would make no sense beside another prompt.
+  const opening = "prompt" in stored ? {} : app.opening;
+  Object.assign(values, app.defaults, onlyOffered({ ...opening, ...stored }));
   show(values);
   return stored;
 }
@@ -39,6 +41,9 @@ export async function restoreControls() {
 export function watchControls(watch) {
   watchers.push(watch);
 }
+
+/** Says whether a text is one that the page put into this control by itself. */
+export const isPageOwn = (name, text) => text === app.defaults[name] || text === app.opening[name];
 
 /** Takes values that the visitor entered, which their components already show. */
 export function entered(changes) {

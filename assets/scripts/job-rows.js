@@ -1,4 +1,4 @@
-// A row for each job, with its own Stop: in the tray at the foot of every tab, and in its panel.
+// A row for each job, with its own Stop: in its panel, or else in the tray at the foot of the page.
 import { byId, on, onChange, setRows, setText } from "./dom.js";
 import { featureOf } from "./features.js";
 import { dismiss, jobIn, jobs, resume, stop } from "./jobs.js";
@@ -57,9 +57,8 @@ function fillButtons(row, job) {
   button("dismiss").hidden = isRunning;
 }
 
-/** Says whether a job has a row in the tray. An ended one needs none while its panel shows it. */
+/** Says whether a job has a row in the tray. It needs none while its panel shows it. */
 function belongsInTray(job) {
-  if (job.state === "running") return true;
   return !(isInSight(job.kind, job.place) && jobIn(job.place) === job);
 }
 

@@ -17,6 +17,7 @@ export function wireLoopPicking() {
   });
   // A chart's event carries the controls' values for the point that was clicked.
   on("recirc-pick", "recirc-panel .result", (result, { detail }) => {
+    if (result.closest(".borrowed")) return; // Another model's loop means nothing for this one.
     // A click replaces a preset of several loops, unless the visitor has begun to edit those.
     // This prompt shows from a press of "Add a loop" until the new loop is picked.
     const isAddingLoop = document.querySelector("#add-loop-slot .standing");

@@ -3,6 +3,8 @@
 import { entered, restoreControls, set, updates, values } from "./controls.js";
 import { ignoreDoubleClicks, on, onChange } from "./dom.js";
 import { loadFeatureScripts, scriptOf, wireFeatures } from "./features.js";
+import { restoreFolds, setFold, wireFolds } from "./folds.js";
+import { mendGradioQuirks } from "./gradio-quirks.js";
 import { stopLoadingTimer } from "./gradio-timer.js";
 import { restoreHistory } from "./history.js";
 import { wireHistory } from "./history-view.js";
@@ -33,12 +35,13 @@ export async function open(gradio) {
   window.recirc.updates = updates;
   const [keptValues] = await Promise.all([
     restoreControls(),
+    restoreFolds(),
     restoreHistory(),
     restorePanelContents(),
     loadFeatureScripts(),
   ]);
   await restoreJobs();
-  Object.assign(window.recirc, { entered, set, start: startFromButton });
+  Object.assign(window.recirc, { entered, set, setFold, start: startFromButton });
   wirePage();
   await wireModels(keptValues.model);
   await followLink().catch((error) => notify(error.message, { problem: true }));
@@ -55,7 +58,8 @@ function wirePage() {
   ignoreDoubleClicks();
   wireNumberBoxes();
   wireTextBoxes();
-  wireSettingBar();
+  wireMethod();
+  wireFolds();
   wireUploads();
   wirePanels();
   wireJobRows();
@@ -69,17 +73,11 @@ function wirePage() {
   wireFeatures();
   wireStatus();
   wirePreviews();
-  // Gradio's menus open on any key, even on the Tab that leaves them, and then never close.
-  on("keydown", "input[role=combobox]", (_, event) => {
-    if (event.key === "Tab") event.stopPropagation();
-  });
+  mendGradioQuirks();
 }
 
-/** Sets the two attributes by which the style sheet shows and hides the setting's controls. */
-function wireSettingBar() {
-  on("click", "#more", (button) => {
-    button.ariaExpanded = button.ariaExpanded !== "true";
-  });
+/** Sets the attribute by which the style sheet shows a fixed setting's controls, or a mixer's. */
+function wireMethod() {
   onChange(() => {
     document.body.dataset.method = values.method;
   });

@@ -1,11 +1,11 @@
 // Switching model. Each model keeps the setting that it was left with, and nothing that the
 // visitor chooses while the server answers is undone.
-import { pick, set, values, watchControls } from "./controls.js";
+import { pick, set, values, watchControls, without } from "./controls.js";
 import { notify } from "./notices.js";
 import { app, ask } from "./server.js";
 import { refreshStatus } from "./status.js";
 import { get, put } from "./storage.js";
-import { examples } from "./undo.js";
+import { examples, isOfShowcase } from "./undo.js";
 
 export const SETTING_CONTROLS = [
   "method",
@@ -49,17 +49,16 @@ async function adoptModel(controlsToFill, { opening }) {
   const before = { ...values };
   const { model } = before;
   try {
-    const { setting, prompts } = await ask("model", { name: model, opening });
+    const offered = await ask("model", { name: model, opening });
     const lastSetting = await get(`setting:${model}`);
     if (values.model !== model) return;
 
     const untouched = controlsToFill.filter((name) => values[name] === before[name]);
-    const changes = pick(untouched, { ...setting, ...lastSetting });
+    const changes = pick(untouched, { ...offered.opening, ...lastSetting });
     // Whatever set the method along with the model, such as a link, has chosen the prompt too.
     const mayChangePrompt = controlsToFill.includes("method");
-    changes.prompt = mayChangePrompt ? promptForNewModel(prompts) : values.prompt;
-    set(changes);
-    examples.prompts = prompts;
+    set({ ...(mayChangePrompt ? exampleForNewModel(offered) : {}), ...changes });
+    Object.assign(examples, pick(["prompts", "showcases"], offered));
     modelOfSetting = model;
     refreshStatus();
   } catch (error) {
@@ -69,8 +68,11 @@ async function adoptModel(controlsToFill, { opening }) {
   }
 }
 
-/** Returns the same example in the new model's form, or the visitor's own prompt as it is. */
-function promptForNewModel(newPrompts) {
-  const index = examples.prompts.indexOf(values.prompt);
-  return newPrompts[index] ?? values.prompt;
+/** Returns the values for the same example in the new model's form. The visitor's own words stay. */
+function exampleForNewModel({ opening, prompts, showcases }) {
+  if (isOfShowcase(values.prompt)) {
+    return without(SETTING_CONTROLS, showcases[values.showcase] ?? opening);
+  }
+  const prompt = prompts[examples.prompts.indexOf(values.prompt)];
+  return prompt ? { prompt } : {};
 }

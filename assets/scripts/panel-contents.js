@@ -73,7 +73,7 @@ export function open({ id, kind, label, controls }) {
   });
   setContents(panelKey(kind), { entry: id, job: null });
   setTimeout(() => {
-    byId(`${kind}-panel`).querySelector(".label")?.scrollIntoView({ block: "center" });
+    byId(`${kind}-panel`).querySelector(".shown")?.scrollIntoView({ block: "nearest" });
   }, TAB_OPENING_MILLISECONDS);
 }
 

@@ -2,8 +2,8 @@
 // have changed since that result was made.
 //
 // An entry is a result with its label. A stored result is the ready-made one that the server has
-// for a model. A large control is a pasted text or a list of files.
-import { differences, without } from "./controls.js";
+// for a model, and is "borrowed" if another model made it. A large control is a pasted text or a list of files.
+import { differences, values, without } from "./controls.js";
 import { copyOf, on, onChange, setHtml, setText } from "./dom.js";
 import { featureOf } from "./features.js";
 import { drawing, entries, find, unkept } from "./history.js";
@@ -53,6 +53,7 @@ class Panel extends HTMLElement {
     const name = this.nameOf(entry);
     setText(text, (name ? `${name}. ${warning}` : warning).trim());
     this.classList.toggle("earlier", warning !== "");
+    this.classList.toggle("borrowed", isBorrowed(entry));
 
     // An entry keeps only a fingerprint of a large control, which can't be set back.
     goBackButton.hidden = changedControls.every((control) => app.largeControls.includes(control));
@@ -64,7 +65,7 @@ class Panel extends HTMLElement {
   /** Lists the controls that an entry depends on, and that have other values now. */
   controlsChangedSince(entry) {
     // A conversation is never out of date, since each turn states its own setting.
-    if (!entry || this.feature.appends) return [];
+    if (!entry || this.feature.appends || isBorrowed(entry)) return [];
     return differences(entry.controls);
   }
 
@@ -72,6 +73,7 @@ class Panel extends HTMLElement {
   nameOf(entry) {
     if (!entry) return "";
     if (entry.name) return entry.name;
+    if (isBorrowed(entry)) return `Recorded with ${entry.label.model}, not with your model`;
     const isStored = entry.id === exampleIds.get(this.key);
     return isStored && !isBlank(entry) ? this.feature.storedName : "";
   }
@@ -93,12 +95,18 @@ function partialHtmlOf(job) {
 /** Says why an entry is not the answer to what the page asks now, or returns "" if it is. */
 function outOfDateWarning(entry, job, changedControls) {
   if (changedControls.length) {
-    const names = LIST_FORMAT.format(new Set(changedControls.map((name) => app.labels[name])));
+    // A new question brings other changes with it, which would only confuse.
+    const named = changedControls.includes("prompt") ? ["prompt"] : changedControls;
+    const names = LIST_FORMAT.format(new Set(named.map((name) => app.labels[name])));
     return `This result is not for the ${names} that you have now.`;
   }
   if (!entry || isBlank(entry)) return "";
   const hasLaterJob = job && job.id !== entry.id && !addsToResult(job);
   return hasLaterJob ? "An earlier result." : "";
+}
+
+function isBorrowed(entry) {
+  return Boolean(entry) && entry.label.model !== values.model;
 }
 
 /** Says whether a job extends the result in its own panel. `onto` is the entry it began from. */

@@ -52,7 +52,8 @@ export async function refreshStatus() {
 async function askOnce() {
   const parameters = question();
   lastQuestion = JSON.stringify(parameters);
-  const known = [...exampleIds.values()];
+  // Two models may share a stored result, which goes when either has another.
+  const known = [...exampleIds.values()].filter((id) => unkept.has(id));
   // A model that can't be had is reported where it is chosen.
   const status = await ask("status", { ...parameters, known }).catch(() => null);
   if (!status) return;

@@ -36,7 +36,7 @@ function handleKey(text, event) {
   if (!step) return;
 
   event.preventDefault();
-  const tokens = [...text.querySelectorAll("[data-index]")];
+  const tokens = [...text.querySelectorAll("[data-index]")].filter((token) => token.offsetParent);
   const first = text.querySelector("[data-index]:not(.template)");
   const next = picked ? tokens[tokens.indexOf(picked) + step] : first;
   if (!next) return;

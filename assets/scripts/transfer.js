@@ -1,6 +1,6 @@
 // The buttons that act on all of the visitor's work: Export, Import and Forget everything.
 // A draft is a text that the visitor has typed into a control, such as the prompt.
-import { pick, set, values } from "./controls.js";
+import { isPageOwn, pick, set, values } from "./controls.js";
 import { byId, changed, on, saveFile } from "./dom.js";
 import { exportFiles } from "./exporting.js";
 import { entries } from "./history.js";
@@ -31,7 +31,7 @@ export function wireTransfer() {
   });
 }
 
-const hasDraft = (name) => Boolean(values[name]) && values[name] !== app.defaults[name];
+const hasDraft = (name) => Boolean(values[name]) && !isPageOwn(name, values[name]);
 
 async function exportAll() {
   const drafts = pick(app.drafts.filter(hasDraft));

@@ -1,13 +1,20 @@
 // Setting controls without losing words that the visitor has typed.
-import { pick, set } from "./controls.js";
+import { isPageOwn, pick, set } from "./controls.js";
 import { entries } from "./history.js";
 import { offerUndo } from "./notices.js";
 import { app } from "./server.js";
 
 const QUOTED_CHARACTERS = 60;
 
-/** The examples' prompts for the present model. Any other prompt is the visitor's own work. */
-export const examples = { prompts: [] };
+/**
+ * The present model's examples: the `prompts` of those to run, and the controls' values for each
+ * recorded one, by its task. Any other prompt is the visitor's own work.
+ */
+export const examples = { prompts: [], showcases: {} };
+
+export function isOfShowcase(prompt) {
+  return Object.values(examples.showcases).some((showcase) => showcase.prompt === prompt);
+}
 
 /** Sets controls, and offers Undo if that overwrites the only copy of some typed words. */
 export function setUndoably(changes) {
@@ -21,7 +28,8 @@ export function setUndoably(changes) {
 
 function wouldLose(name, oldText, newText) {
   if (!oldText?.trim() || oldText === newText) return false;
-  if (oldText === app.defaults[name] || examples.prompts.includes(oldText)) return false;
+  if (isPageOwn(name, oldText) || examples.prompts.includes(oldText)) return false;
+  if (isOfShowcase(oldText)) return false;
   const isInHistory = [...entries.values()].some((entry) => entry.controls[name] === oldText);
   return !isInHistory;
 }

@@ -6,7 +6,7 @@ import torch
 
 from recirc_core.bench.testbed import Figures, Testbed
 from recirc_core.errors import InputError
-from recirc_core.experiments.answer_maps.mapping import PAGE_STRENGTH, map_loops
+from recirc_core.experiments.answer_maps.mapping import TELLING_STRENGTH, map_loops
 from recirc_core.experiments.answer_maps.posing import Asking
 from recirc_core.experiments.answers.answering import checked_prompt
 from recirc_core.experiments.context import Context
@@ -67,7 +67,7 @@ def _map(testbed: Testbed, query: Query, measures: bool) -> Job[AnswerMap]:
     asking = Asking(query, Contrast(toward="A", against="B"), writes_answers=False)
     context = Context(testbed.model, DiskCache(None))
     return _outside_inference_mode(
-        map_loops(context, asking, Strength(PAGE_STRENGTH), measures=measures)
+        map_loops(context, asking, Strength(TELLING_STRENGTH), measures=measures)
     )
 
 

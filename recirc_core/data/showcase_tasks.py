@@ -64,14 +64,14 @@ def showcase_tasks() -> dict[str, ShowcaseTask]:
     return {fields["name"]: ShowcaseTask(**fields) for fields in _read()["task"]}
 
 
-def puzzle_questions() -> list[Question]:
+def puzzle_questions(chats: bool) -> list[Question]:
     """Return an example list to find a setting for: one task's two kinds of question, in turns."""
     task = showcase_tasks()[_LISTED_TASK]
     pairs = zip(
         task.puzzles("aim", _LISTED_PAIRS), task.puzzles("mirror", _LISTED_PAIRS), strict=True
     )
     return [
-        Question(prompt=f"{puzzle.story} {puzzle.question}", expected=(puzzle.right,))
+        Question(prompt=puzzle.query(chats).prompt, expected=(puzzle.right,))
         for pair in pairs
         for puzzle in pair
     ]

@@ -23,9 +23,14 @@ from recirc_core.strings import count_of
 # A change of this many nats gets full colour, unless it takes more than that to tip the answer. So
 # a small move stays pale however close the call is.
 SMALLEST_SCALE = 1.0
+# Perplexity is measured here on too little text for a smaller change to mean anything.
+_SMALLEST_PERCENT = 5
+_TENFOLD_PERCENT = 900
 _GROUPS_IN_A_HEADLINE = 2
+# Answers are named only if that accounts for this share of the loops.
+_SHARE_TO_NAME = 0.6
 _WORDS_IN_A_HEADLINE = 4
-_ENDING_CHARACTERS = 40
+_ENDING_CHARACTERS = 24
 _NAMES_OF_WHITE_SPACE = {" ": "a space", "\n": "a new line", "\n\n": "a new paragraph"}
 
 
@@ -84,13 +89,19 @@ def scale_of(found: AnswerMap) -> float:
     return max(abs(found.plain_margin), SMALLEST_SCALE)
 
 
+def words_before(about: AboutAnswer) -> str:
+    """Return the last few words of the answer that come before the contrast."""
+    lead = " ".join((about.query.answer_start + about.contrast.lead).split())
+    if len(lead) <= _ENDING_CHARACTERS:
+        return lead
+    return "…" + lead[-_ENDING_CHARACTERS:].partition(" ")[2]
+
+
 def contrast(about: AboutAnswer) -> str:
     """Say which choice the odds are of, and how the plain model makes it."""
     toward = quote(about.contrast.toward)
     against = quote(about.contrast.against)
-    lead = " ".join((about.query.answer_start + about.contrast.lead).split())
-    if len(lead) > _ENDING_CHARACTERS:
-        lead = "…" + lead[-_ENDING_CHARACTERS:].partition(" ")[2]
+    lead = words_before(about)
     place = f"After “{lead}”" if lead else "At the start of the answer"
     return (
         f"{place}, between {toward} and {against}, "
@@ -102,28 +113,34 @@ def headline(found: AnswerMap) -> str:
     """Say what the measured loops did to the answer, or else to the odds."""
     measured = found.measured_cells
     if not measured:
-        return "No loop has been measured yet. The dots are only an estimate."
+        return "No loop has been measured yet. The dashes are only an estimate."
     is_whole = len(measured) == len(found.cells)
-    of_how_many = "" if is_whole else f"Of the {count_of(len(measured), 'loop')} measured, "
-    if any(found.changes_answer(cell) for cell in measured):
-        return f"{of_how_many}{_who_says_what(groups_of(found))}."
+    so_far = " tried" if is_whole else " tried so far"
+    loops = f"the {count_of(len(measured), 'loop')}{so_far}"
+    changing = sum(found.changes_answer(cell) for cell in measured)
     if found.plain_answer is None:
         return odds_moved(found)
-    none = "No loop" if is_whole else f"{of_how_many}none"
-    return f"{none} changes this answer at strength {strength(found.alpha or 0)}."
+    if not changing:
+        return f"None of {loops} changes this answer at strength {strength(found.alpha or 0)}."
+
+    groups = groups_of(found)
+    named = sum(len(group.cells) for group in groups[:_GROUPS_IN_A_HEADLINE])
+    if named >= _SHARE_TO_NAME * len(measured):
+        return f"Of {loops}, {_who_says_what(groups)}."
+    ways = count_of(sum(not group.is_plain for group in groups), "different way")
+    return f"Of {loops}, {changing:,} {'changes' if changing == 1 else 'change'} it, in {ways}."
 
 
 def _who_says_what(groups: Sequence[Group]) -> str:
-    """Write such words as: 380 loops say “… Lima”, and 41 say “… Oslo”."""
+    """Write such words as: 380 say “… Lima”, and 41 say “… Oslo”."""
     named = groups[:_GROUPS_IN_A_HEADLINE]
     answers = _where_they_part([group.answer for group in named])
     parts: list[str] = []
     for group, answer in zip(named, answers, strict=True):
         count = len(group.cells)
-        subject = f"{count:,}" if parts else count_of(count, "loop")
         verb = "says" if count == 1 else "say"
         as_before = " as the plain model does" if group.is_plain else ""
-        parts.append(f"{subject} {verb} {answer}{as_before}")
+        parts.append(f"{count:,} {verb} {answer}{as_before}")
     others = sum(len(group.cells) for group in groups[len(named) :])
     if others:
         parts.append(f"{others:,} {'says' if others == 1 else 'say'} something else")
@@ -143,7 +160,7 @@ def _where_they_part(answers: Sequence[str]) -> list[str]:
         shown = words[shared : shared + _WORDS_IN_A_HEADLINE]
         before = ["…"] if shared else []
         after = ["…"] if len(words) > shared + len(shown) else []
-        quotes.append(quote(" ".join([*before, *shown, *after])))
+        quotes.append(quote(" ".join([*before, *shown, *after]).removesuffix(".")))
     return quotes
 
 
@@ -170,18 +187,19 @@ def leaves_it_as_it_was(found: AnswerMap) -> bool:
 
 def about_cell(found: AnswerMap, cell: AnswerCell) -> str:
     """Write what shows while a cell is pointed at or has the focus."""
-    loop = f"{cell.source}→{cell.destination}"
+    loop = f"Layer {cell.source} back to {cell.destination}"
     toward = quote(found.contrast.toward)
+    against = quote(found.contrast.against)
     if not cell.measured:
         if cell.slope is None:
             return f"{loop} is not measured."
-        favoured = toward if push_of(found, cell) > 0 else quote(found.contrast.against)
+        favoured = toward if push_of(found, cell) > 0 else against
         return f"{loop} is not measured. It seems to favour {favoured}."
-    odds = f"{toward} has {share_in_words(found.margin_of(cell))}."
+    odds = f"{share_in_words(found.margin_of(cell))} for {toward} over {against}"
     if cell.answer is None:
-        return f"{loop}: {odds}"
+        return f"{loop}: {odds}."
     says = "says" if found.changes_answer(cell) else "still says"
-    return f"{loop} {says} {quote(cell.answer)} · {odds}"
+    return f"{loop} {says} {quote(cell.answer)} ({odds})"
 
 
 def push_of(found: AnswerMap, cell: AnswerCell) -> float:
@@ -199,28 +217,34 @@ def strongest_cell(found: AnswerMap) -> AnswerCell:
 
 
 def about_point(measured: StrengthRange, point: StrengthPoint) -> str:
-    """Say what kind of outcome one strength has."""
-    if point.perplexity_percent is None:
-        cost = ""
-    elif point.is_broken:
-        return (
-            f"The model has broken down: its perplexity on ordinary text is "
-            f"{perplexity_change(point.perplexity_percent)}."
-        )
-    else:
-        cost = f" Perplexity on ordinary text is {perplexity_change(point.perplexity_percent)}."
+    """Say what kind of outcome one strength has, and what it costs."""
+    if point.is_broken:
+        return f"The model has broken down: it {on_ordinary_text(point.perplexity_percent or 0)}."
     if point.answer == measured.plain_answer:
-        return f"The answer is the plain one.{cost}"
-    if point.answer == point.control_answer:
-        return f"The answer changes, but it does so with no feedback too.{cost}"
-    return f"The answer changes.{cost}"
+        outcome = "That is the plain answer."
+    elif point.answer == point.control_answer:
+        outcome = "The answer changes, but a dummy loop does that too."
+    else:
+        outcome = "The answer changes."
+    if point.perplexity_percent is None or point.alpha == 0:
+        return outcome
+    return f"{outcome} The model {on_ordinary_text(point.perplexity_percent)}."
+
+
+def on_ordinary_text(percent: float) -> str:
+    """Put a change in perplexity into everyday words, which follow a subject."""
+    if abs(percent) < _SMALLEST_PERCENT:
+        return "guesses everyday text about as well"
+    if percent >= _TENFOLD_PERCENT:
+        return "guesses everyday text over ten times worse"
+    return f"guesses everyday text about {abs(percent):.0f}% {'worse' if percent > 0 else 'better'}"
 
 
 def perplexity_change(percent: float) -> str:
-    """Word a change that was measured on too little text for small figures to mean anything."""
-    if abs(percent) < 5:
+    """Word a change in perplexity, to follow "is"."""
+    if abs(percent) < _SMALLEST_PERCENT:
         return "about the same"
-    if percent >= 900:
+    if percent >= _TENFOLD_PERCENT:
         return "over ten times as high"
     return f"about {abs(percent):.0f}% {'higher' if percent > 0 else 'lower'}"
 

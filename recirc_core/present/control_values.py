@@ -12,7 +12,7 @@ from recirc_core.results.answer_maps import Contrast
 from recirc_core.results.mixers import MixerCard
 from recirc_core.results.requests import Query, Request
 from recirc_core.setting_parser import write_loops
-from recirc_core.settings import FixedSetting, Recirculation, combined, loops_of, passes_of
+from recirc_core.settings import Beta, FixedSetting, Recirculation, combined, loops_of, passes_of
 
 Values = dict[str, Any]  # by the name of the control
 
@@ -49,11 +49,15 @@ def values_of_setting(setting: FixedSetting | MixerCard) -> Values:
         "source": picked.source,
         "destination": picked.destination,
         "alpha": picked.alpha,
-        "beta": str(picked.beta).removesuffix(".0"),
+        "beta": beta_as_typed(picked.beta),
         "ramp": picked.ramp,
         "other_loops": write_loops(other_loops, picked.strength),
         "passes": passes_of(setting),
     }
+
+
+def beta_as_typed(beta: Beta) -> str:
+    return str(beta).removesuffix(".0")
 
 
 def values_with_another_loop(setting: FixedSetting) -> Values:
@@ -107,8 +111,7 @@ def values_of_view(model: str, request: Request, fields: Mapping[str, str]) -> V
     view = fields["view"]
     if view == ANSWER_MAP:
         contrast = Contrast(**{name: fields.get(name, "") for name in Contrast.model_fields})
-        values = values_of_request(model, request) | values_of_contrast(contrast)
-        return values | {"map_alpha": values.get("alpha")}
+        return values_of_request(model, request) | values_of_contrast(contrast)
     position = fields.get("at", "0")[:_MOST_DIGITS_OF_A_POSITION]
     if view not in VIEWS or not position.isdecimal():
         raise InputError("This link is damaged, or names a view that this release doesn't have.")

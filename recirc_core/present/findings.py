@@ -1,6 +1,6 @@
 """A setting that was found for some questions, in words. results/findings.py has the terms."""
 
-from recirc_core.present.answer_maps import perplexity_change, quote
+from recirc_core.present.answer_maps import on_ordinary_text, perplexity_change, quote
 from recirc_core.present.sentences.numbers import with_minus_signs
 from recirc_core.results.findings import Bias, Finding, ItemResult, MeanChange, Verdict
 from recirc_core.results.showcases import Showcase
@@ -24,7 +24,7 @@ def headline(finding: Finding) -> str:
     verdict = finding.verdict
     if not verdict.gains:
         return "No setting was found that gets more of these questions right, beyond chance."
-    gains = f"{setting_name(finding.setting)} gets more of these questions right"
+    gains = f"The loop {setting_name(finding.setting)} gets more of these questions right"
     if any(bias.where_wrong for bias in finding.biases):
         return f"{gains}, but by a bias: it would get other questions wrong."
     if finding.biases:
@@ -50,8 +50,7 @@ def evidence(finding: Finding) -> list[str]:
     if accuracies.items < held_out:
         unclear = count_of(held_out - accuracies.items, "question")
         sentences.append(f"That leaves out {unclear} where a mark was unclear.")
-    if not verdict.gains:
-        sentences.append(_questions_needed(accuracies, choosers=len(finding.items) - held_out))
+    sentences.append(questions_needed(finding))
     sentences += [control(verdict), margins(verdict), cost(finding.perplexity_percent)]
     return [sentence for sentence in sentences if sentence]
 
@@ -59,7 +58,7 @@ def evidence(finding: Finding) -> list[str]:
 def right_answers(accuracies: Accuracies) -> str:
     low, high = (with_minus_signs(f"{100 * end:+.0f}") for end in accuracies.interval)
     chance = "" if accuracies.beyond_noise else " That could be chance."
-    plain, recirculated = _counts(accuracies)
+    plain, recirculated = counts(accuracies)
     return (
         f"It got {recirculated:,} of {accuracies.items:,} right, and the plain model {plain:,}: "
         f"{accuracies.gained:,} gained and {accuracies.lost:,} lost "
@@ -67,7 +66,7 @@ def right_answers(accuracies: Accuracies) -> str:
     )
 
 
-def _counts(accuracies: Accuracies) -> tuple[int, int]:
+def counts(accuracies: Accuracies) -> tuple[int, int]:
     """Return how many items each of the two sides got right."""
     return (
         round(accuracies.plain_accuracy * accuracies.items),
@@ -75,10 +74,13 @@ def _counts(accuracies: Accuracies) -> tuple[int, int]:
     )
 
 
-def _questions_needed(accuracies: Accuracies, choosers: int) -> str:
-    needed = items_to_confirm(accuracies)
-    if needed is None:
+def questions_needed(finding: Finding) -> str:
+    """Say how long a list would confirm a gain that could still be chance."""
+    accuracies = finding.verdict.against_plain
+    needed = items_to_confirm(accuracies) if accuracies else None
+    if accuracies is None or needed is None or finding.verdict.gains:
         return ""
+    choosers = len(finding.items) - len(finding.held_out)
     total = max(needed, accuracies.items + 1) + choosers
     return f"To confirm a gain of this size would take a list of about {total:,} questions."
 
@@ -86,7 +88,7 @@ def _questions_needed(accuracies: Accuracies, choosers: int) -> str:
 def control(verdict: Verdict) -> str:
     if verdict.against_control is None:
         return ""
-    without_feedback, _ = _counts(verdict.against_control)
+    without_feedback, _ = counts(verdict.against_control)
     return f"The no-feedback control got {without_feedback:,} of {verdict.against_control.items:,}."
 
 
@@ -131,6 +133,15 @@ def flipped(finding: Finding, gained: bool) -> list[ItemResult]:
     ]
 
 
+def showcase_verdict(showcase: Showcase) -> str:
+    """Answer "Is the model better?" for a showcase that holds."""
+    mirror = showcase.mirror.against_plain if showcase.mirror else None
+    if mirror and mirror.beyond_noise and mirror.difference < 0:
+        return "No, it is a trade: it wins one kind of question, and loses the opposite kind."
+    on_text = on_ordinary_text(showcase.perplexity_percent)
+    return f"Only at one kind of question. It {on_text}."
+
+
 def showcase_benefit(showcase: Showcase) -> str:
     kind = "of both kinds" if showcase.balanced else showcase.about_aim
     return _on_new_questions(showcase.aim, kind)
@@ -148,7 +159,7 @@ def _on_new_questions(verdict: Verdict, kind: str) -> str:
     accuracies = verdict.against_plain
     if accuracies is None:
         return ""
-    plain, recirculated = _counts(accuracies)
+    plain, recirculated = counts(accuracies)
     change = f"stay at {plain}" if plain == recirculated else f"go from {plain} to {recirculated}"
     return f"Of {accuracies.items} new questions {kind}, right answers {change}."
 

@@ -35,12 +35,34 @@ def check(reading: SenseReading) -> str:
         f"placed {reading.check.right} of its {reading.check.sentences} sentences rightly, "
         "each while it was left out"
     )
+    advice = "Try another word, or a larger model."
+    if not reading.word.model_written:
+        advice = "Give it more sentences, each with a plain clue before the word."
     if reading.check.passed:
-        return f"On this model the {meter} {placed}."
+        return f"The {meter} passed its check on this model: it {placed}."
     return (
         f"The {meter} fails its check on this model, so it shows no curve. It {placed}. "
-        f"Shuffled meanings do as well {reading.check.chance:.0%} of the time."
+        f"Shuffled meanings do as well {reading.check.chance:.0%} of the time. {advice}"
     )
+
+
+def lead(reading: SenseReading) -> str:
+    """Say in everyday words which meaning the model holds, and what the second pass does to it."""
+    assert reading.curves
+    curves = reading.curves
+    word = f"“{reading.word.word}”"
+    sign = 1 if sum(curves.first) > 0 else -1
+    if max(sign * value for value in curves.first) < _CLEAR_READING:
+        holds = f"leans clearly to neither meaning of {word}"
+    else:
+        holds = f"takes {word} to mean {_meaning(reading, sign)}"
+    band = range(reading.setting.destination, reading.setting.source + 1)
+    move = statistics.fmean(curves.second[layer] - curves.first[layer] for layer in band)
+    if abs(move) < _SMALLEST_MOVE:
+        return f"Here the model {holds}, and the second pass hardly moves that."
+    how_far = "a little " if abs(move) < _CLEAR_READING else ""
+    toward = _meaning(reading, move)
+    return f"Here the model {holds}, and the second pass moves it {how_far}toward {toward}."
 
 
 def first_pass(reading: SenseReading) -> str:

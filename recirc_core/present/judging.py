@@ -56,24 +56,28 @@ def can_give_a_verdict(ballot: Ballot, listed: PromptList) -> bool:
 
 
 def vote_verdict(result: Tally) -> str:
-    """Say whether the voter found recirculation better or worse, or else what it would take."""
+    """Say whether the voter found recirculation better or worse."""
     if result.votes == 0:
         return "No verdict: no pair of its answers was voted on."
     if result.votes == result.ties:
         return f"No verdict: you found no difference in {count_of(result.votes, 'pair')}."
-    low, high = result.interval
     counts = f"won {result.wins}, lost {result.losses} and tied {result.ties}"
+    if not result.has_verdict:
+        return f"No verdict: recirculation {counts}, which a coin could have done."
+    finding = "better" if result.wins > result.losses else "worse"
+    return f"You found recirculation {finding}: it {counts}."
+
+
+def vote_interval(result: Tally) -> str:
+    """Give the interval of the share of wins, and what a verdict would take if there is none."""
+    if result.votes == result.ties:
+        return ""
+    low, high = result.interval
     share = (
         f"Leaving out ties, it wins between {low:.0%} and {high:.0%} of the time "
         f"({100 * result.confidence:.3g}% exact interval)."
     )
-    if result.has_verdict:
-        finding = "better" if low > 0.5 else "worse"
-        return f"You found recirculation {finding}: it {counts}. {share}"
-    return (
-        f"No verdict: recirculation {counts}, which a coin could have done. "
-        f"{share} {_votes_still_needed(result)}"
-    )
+    return share if result.has_verdict else f"{share} {_votes_still_needed(result)}"
 
 
 def _votes_still_needed(result: Tally) -> str:

@@ -61,6 +61,9 @@ def conversation_label(conversation: Conversation, next_request: Request | None 
     opening_turns = sum(message.role == "user" for message in conversation.opening)
     turns = count_of(opening_turns + len(requests), "turn")
     text = f"{turns}, from {quoted(first_message, SHORT_QUOTE)}"
+    # The branches of one conversation begin alike, and differ in where they have got to.
+    if len(messages) > 1 and requests:
+        text += f" to {quoted(messages[-1], SHORT_QUOTE)}"
     return Label(title="Conversation", model=conversation.model, setting=setting, text=text)
 
 

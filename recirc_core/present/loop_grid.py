@@ -13,7 +13,7 @@ from recirc_core.results.findings import Finding
 
 # The curve's drawing is this large, in the units of its own picture.
 CURVE_WIDTH = 400
-CURVE_HEIGHT = 100
+CURVE_HEIGHT = 56
 _TYPICAL_STRENGTH = 0.25
 
 
@@ -56,7 +56,7 @@ def mean_tiles(finding: Finding) -> Tiles:
         push = (cell.slope or 0) * _TYPICAL_STRENGTH / answer_maps.SMALLEST_SCALE
         favoured = "right" if push > 0 else "wrong"
         says = (
-            f"{cell.source}→{cell.destination} is not measured. "
+            f"Layer {cell.source} back to {cell.destination} is not measured. "
             f"Above strength zero, it seems to favour the {favoured} answers."
         )
         tiles[cell.source, cell.destination] = Tile(says, _clamped(push), "estimated")

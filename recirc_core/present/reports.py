@@ -13,7 +13,7 @@ from recirc_core.results.history import Entry
 from recirc_core.results.measured import Measured
 
 PLOTLY = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
-RESULT_STYLES = ("results.css", "maps.css")
+RESULT_STYLES = ("results.css", "answers.css", "maps.css")
 
 
 def report(parts: Sequence[str]) -> str:
@@ -32,5 +32,6 @@ def report_of_views(results: Mapping[str, Measured], text: str) -> str:
         label = view_label(kind, result.provenance.model, result.setting, text)
         entry = Entry(id=kind, kind=kind, label=label, result="")
         body = Markup(render(f"inside.{kind}", result))
-        parts.append(render("entry.labelled", entry, downloads=[], body=body))
+        details = Markup(render("inside.details", kind, result))
+        parts.append(render("entry.labelled", entry, [], body, details))
     return report(parts)

@@ -64,7 +64,8 @@ class Summary:
     paper: str | None = None
     warnings: Sequence[str] = ()
 
-    # Only the page shows the charts and the panel.
+    # Only the page shows these three. It opens with the lead, in everyday words, if there is one.
+    lead: str = ""
     charts: Sequence[Bars | LayerMap] = ()
     # A macro of assets/templates, such as "experiment.flipped", and its argument.
     panel: tuple[str, object] | None = None

@@ -6,6 +6,7 @@ trim it there with a minus sign, as in `{{- ... -}}`.
 """
 
 import math
+from pathlib import PurePath
 
 import jinja2
 from markupsafe import Markup
@@ -14,8 +15,19 @@ from recirc_core.data.conversations import transcript_in
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.data.senses import bundled_words
 from recirc_core.paths import bundled
-from recirc_core.present import answer_maps, findings, inside, judging, loop_grid, sentences, spans
-from recirc_core.present.control_values import values_of_request, values_of_setting
+from recirc_core.present import (
+    answer_maps,
+    differences,
+    findings,
+    inside,
+    judging,
+    leads,
+    loop_grid,
+    sentences,
+    spans,
+)
+from recirc_core.present.answer_html import Annotator, answer_html
+from recirc_core.present.control_values import beta_as_typed, values_of_request, values_of_setting
 from recirc_core.present.glossary import explained
 from recirc_core.present.plots import curves, heatmap, meter, summaries, training
 from recirc_core.present.plots.figures import visible
@@ -24,6 +36,7 @@ from recirc_core.present.plots.odds import odds_plot
 from recirc_core.present.plots.ripple import ripple_bars
 from recirc_core.present.summaries import tuning
 from recirc_core.present.summary import PAPER
+from recirc_core.results.requests import MAX_ANSWER_TOKENS
 from recirc_core.settings import loops_of
 from recirc_core.strings import count_of
 
@@ -57,6 +70,11 @@ def _ending(text: str, characters: int) -> str:
     return "…" + text[-characters:]
 
 
+def _short_name(model: str) -> str:
+    """Leave out the owner or the folders before a model's name."""
+    return PurePath(model).name or model
+
+
 def _show_line_ends(text: str) -> str:
     """Put a sign before each line break, so that such a token has something to colour and click."""
     return text.replace("\n", "↵\n")
@@ -70,8 +88,14 @@ _GLOBALS = {
     "findings": findings,
     "inside_sentences": inside,
     "judging": judging,
+    "leads": leads,
     "sentences": sentences,
     "tuning_sentences": tuning,
+    # Answers
+    "Annotator": Annotator,
+    "answer_html": answer_html,
+    "differences": differences,
+    "longest_answer": MAX_ANSWER_TOKENS,
     # Plots
     "curves": curves,
     "heatmap": heatmap,
@@ -83,6 +107,7 @@ _GLOBALS = {
     "summaries": summaries,
     "training": training,
     # Settings, and the values that a button gives to the page's controls
+    "beta_as_typed": beta_as_typed,
     "loops_of": loops_of,
     "values_of_request": values_of_request,
     "values_of_setting": values_of_setting,
@@ -99,6 +124,7 @@ _GLOBALS = {
 _FILTERS = {
     "ending": _ending,
     "explained": explained,
+    "short_name": _short_name,
     "show_line_ends": _show_line_ends,
     "thousands": _thousands,
     "visible": visible,

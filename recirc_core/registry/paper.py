@@ -39,8 +39,8 @@ declare(
     pages=[
         PageEntry(
             title="Perplexity over corpora",
-            about="The paper's main table on 1,536 tokens: with and without BOS, "
-            "and against a tuned temperature.",
+            about="The paper's main table: how well the model predicts 1,536 tokens of text, "
+            "with and without the loop, and what else might explain a gain.",
             command="recirc corpora FILE...",
             options={"max_tokens": 1536, "window": 512},
         )

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from recirc_core.results.provenance import Provenance
 from recirc_core.results.record import Layer, Record
 from recirc_core.results.requests import Query
-from recirc_core.settings import Beta, Recirculation
+from recirc_core.settings import Beta, Recirculation, Strength
 
 # A setting that raises perplexity on ordinary text by this many percent has broken the model down.
 BROKEN_PERCENT = 50
@@ -67,6 +67,10 @@ class AnswerMap(AboutAnswer):
     seconds_for_the_rest: NonNegativeFloat | None = None
 
     @property
+    def strength(self) -> Strength:
+        return Strength(self.alpha or 0, self.beta, self.ramp)
+
+    @property
     def measured_cells(self) -> list[AnswerCell]:
         return [cell for cell in self.cells if cell.measured]
 
@@ -109,6 +113,13 @@ class StrengthRange(AboutAnswer):
 
     source: Layer
     destination: Layer
+    # The strength that it was asked for at, or that a search found.
+    alpha: float = 0
+    beta: Beta = 1.0
+    ramp: NonNegativeInt = 0
     points: tuple[StrengthPoint, ...]
     # This is given if a search chose the loop.
     search: GentlestSearch | None = None
+
+    def setting_at(self, alpha: float) -> Recirculation:
+        return Recirculation(self.source, self.destination, alpha, self.beta, self.ramp)

@@ -136,6 +136,8 @@ class Ballot(Record):
     pairs: tuple[Pair, ...] = ()
     # The votes so far, in the order of the pairs.
     votes: tuple[Vote, ...] = ()
+    # The last vote can be taken back like any other, so the voter must ask to see the sides.
+    awaits_reveal: bool = Field(default=False, exclude_if=lambda awaits: not awaits)
 
     @classmethod
     def sealing(cls, listed: PromptList, *pairs: Pair) -> Self:
@@ -153,6 +155,11 @@ class Ballot(Record):
 
     @property
     def is_over(self) -> bool:
+        """Whether the sides are revealed."""
+        return self.has_every_vote and not self.awaits_reveal
+
+    @property
+    def has_every_vote(self) -> bool:
         return len(self.votes) == len(self.pairs)
 
     @model_validator(mode="after")

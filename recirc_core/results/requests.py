@@ -13,6 +13,8 @@ from recirc_core.settings import MAX_TEMPERATURE, Prefill
 from recirc_core.strings import clean
 
 DEFAULT_ANSWER_TOKENS = 48
+# The page's comparisons are longer, so that they hold a whole sentence or two.
+PAGE_ANSWER_TOKENS = 72
 MAX_ANSWER_TOKENS = 1024
 MAX_PROMPT_CHARACTERS = 120_000
 MAX_PENALTY = 10

@@ -8,15 +8,24 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
-from recirc_core.results.answer_maps import AnswerMap, Contrast
+from recirc_core.results.answer_maps import AnswerMap, Contrast, StrengthRange
 from recirc_core.results.findings import Verdict
 from recirc_core.results.provenance import Provenance
 from recirc_core.results.record import Record
 from recirc_core.results.requests import Query
+from recirc_core.results.runs import Run
 from recirc_core.settings import Recirculation
 
-# About ten tasks are tried, so each must pass a test that is ten times as strict as usual.
-_LEVEL = 0.005
+# About ten tasks are tried twice each, so the test is twenty times as strict as usual.
+_LEVEL = 0.0025
+
+
+class Recording(Record):
+    """All that the page shows of one question, so that it can do so with no model."""
+
+    run: Run
+    answer_map: AnswerMap
+    strengths: StrengthRange
 
 
 class Showcase(Record):
@@ -38,6 +47,8 @@ class Showcase(Record):
     # A held-out question that only the setting gets right, if there is one.
     example: Query | None
     contrast: Contrast | None
+    # The example, as the page shows it. Only a showcase that holds is recorded.
+    recording: Recording | None = None
 
     @property
     def holds(self) -> bool:
@@ -49,14 +60,23 @@ class Showcase(Record):
 
 
 class Showcases(Record):
-    """All that was found for one model, and the map for the question that its page opens on."""
+    """All that was found for one model."""
 
     format: Literal["recirc-showcases"] = "recirc-showcases"
     version: Literal[1] = 1
     provenance: Provenance
     tried: tuple[Showcase, ...] = ()
-    opening_map: AnswerMap | None = None
 
     @property
     def holding(self) -> list[Showcase]:
         return [showcase for showcase in self.tried if showcase.holds]
+
+    @property
+    def recorded(self) -> list[Showcase]:
+        return [showcase for showcase in self.tried if showcase.recording]
+
+    @property
+    def opening(self) -> Showcase | None:
+        """The one that the page opens on: the first that adds its source, as the paper does."""
+        adding = [showcase for showcase in self.recorded if showcase.setting.alpha > 0]
+        return next(iter(adding or self.recorded), None)

@@ -51,10 +51,10 @@ _log = logging.getLogger(__name__)
 class ModelInfo:
     """A model's sizes, its mixers, and what its first screen shows. None of it needs the weights.
 
-    The *first screen* is what the page opens with: `settings` to offer, an `example` comparison, a
-    `heatmap` of layer pairs, the figures for a guided `tour`, and `showcases`. They are read from
-    disk. Those that are missing are measured while the server is idle, and written here by the
-    scheduler's worker.
+    The *first screen* is what the page opens with: `settings` to offer, `showcases`, a `heatmap` of
+    layer pairs, and the figures for a guided `tour`. They are read from disk. Those that are
+    missing are measured while the server is idle, and written here by the scheduler's worker.
+    Only a preset that the owner has saved has an `example`, which is a comparison at its setting.
     `heatmap` may hold a partial map while `lacks_heatmap` is still set.
     """
 

@@ -9,13 +9,11 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from recirc_core.data.examples import opening_request
 from recirc_core.data.showcase_tasks import showcase_tasks
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
-from recirc_core.experiments.answers.compare import run_request
 from recirc_core.experiments.context import Context
-from recirc_core.experiments.finding.showcases import opening_map, seek_showcase
+from recirc_core.experiments.finding.showcases import recorded, seek_showcase
 from recirc_core.experiments.inside.tour import tour
 from recirc_core.experiments.maps.default_map import checked_later, default_map
 from recirc_core.experiments.maps.starting_point import measured_start
@@ -33,14 +31,10 @@ _log = logging.getLogger(__name__)
 
 
 def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
-    """Fill in a measured setting, an example and its map, the tour, the heatmap and showcases."""
+    """Fill in a measured setting, the tour, the heatmap and showcases."""
     if info.settings == [unmeasured_guess(info.layers)]:
         yield from _prepare_setting(context, info)
     setting = info.settings[0].setting
-    if info.example is None:
-        info.example = yield from run_request(context, opening_request(info.chats, setting))
-        _save_preset(info)
-    yield from _prepare_opening_map(context, info)
     if info.tour is None:
         yield from _prepare_tour(context, info)
     yield from _prepare_map(context, info, loops_of(setting)[0].strength)
@@ -48,27 +42,16 @@ def prepare_first_screen(context: Context, info: ModelInfo) -> Job[None]:
 
 
 def _prepare_setting(context: Context, info: ModelInfo) -> Job[None]:
-    """Replace the guessed setting by a measured one, and drop an example that no longer fits."""
-    guess = info.settings[0]
-    measured = yield from measured_start(context, guess)
-    if measured.setting != guess.setting:
-        info.example = None
+    """Replace the guessed setting by a measured one."""
+    measured = yield from measured_start(context, info.settings[0])
     info.use_settings([measured], context.provenance())
-    if info.example:
+    if not info.lacks_heatmap:
         _save_preset(info)
 
 
 def _prepare_tour(context: Context, info: ModelInfo) -> Job[None]:
     info.tour = yield from tour(context, as_intervention(info.tour_setting))
     _try_to_save(save_tour, info.tour)
-
-
-def _prepare_opening_map(context: Context, info: ModelInfo) -> Job[None]:
-    showcases = info.showcases or Showcases(provenance=context.provenance())
-    if showcases.opening_map is None:
-        found = yield from opening_map(context)
-        info.showcases = showcases.model_copy(update={"opening_map": found})
-        _try_to_save(save_showcases, info.showcases)
 
 
 def _prepare_showcases(context: Context, info: ModelInfo) -> Job[None]:
@@ -79,6 +62,7 @@ def _prepare_showcases(context: Context, info: ModelInfo) -> Job[None]:
             continue
         try:
             showcase = yield from seek_showcase(context, task)
+            showcase = yield from recorded(context, showcase)
         except InputError as error:
             _log.warning("No showcase on the task %s: %s", task.name, error)
             continue
@@ -113,12 +97,11 @@ def _prepare_map(context: Context, info: ModelInfo, strength: Strength) -> Job[N
 
 
 def _save_preset(info: ModelInfo) -> None:
-    """Save what has been prepared, apart from a tuned setting or a map that is still partial."""
+    """Save the map, and the setting unless that is a tuned one. The map dates them both."""
     preset = Preset(
         model=info.name,
         settings=[named for named in info.settings if named.label == UNTUNED],
-        heatmap=None if info.lacks_heatmap else info.heatmap,
-        example=info.example,
+        heatmap=info.heatmap,
     )
     _try_to_save(partial(save_preset, folder=PREPARED), preset)
 

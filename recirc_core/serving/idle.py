@@ -1,6 +1,6 @@
 """Using the time when no visitor is computing, to prepare the first screens of loaded models.
 
-A *first screen* is the setting, example, maps, tour and showcases that a model's page opens with.
+A *first screen* is the setting, map, tour and showcases that a model's page opens with.
 """
 
 import logging

@@ -13,14 +13,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES
-from recirc_core.data.examples import opening_request
 from recirc_core.errors import InputError
 from recirc_core.paths import bundled, home
 from recirc_core.results.mixers import MixerCard, TrainingData
 from recirc_core.results.presets import Preset
 from recirc_core.results.provenance import Provenance, TextUse
 from recirc_core.results.record import Record
-from recirc_core.results.runs import Run
 from recirc_core.serving.catalog import configured_mixers, fits_model
 from recirc_core.storage.files import read_record
 from recirc_core.storage.mixers import CARD, TrainedMixer, digest_of, load_mixer, weights_file
@@ -100,9 +98,9 @@ def _add_prepared_file(contents: Contents, folder: str, model: str) -> None:
 
 
 def _read_prepared_preset(path: str, model: str) -> Preset | None:
-    """Read a prepared preset, without any map or example that comes from the owner's own text.
+    """Read a prepared preset, without an example, or a map that comes from the owner's own text.
 
-    Idle work copies such parts from a saved preset, which the owner may since have deleted.
+    Those can only be copies from a saved preset, which the owner may since have deleted.
     """
     try:
         preset = read_record(home() / path, Preset)
@@ -110,17 +108,7 @@ def _read_prepared_preset(path: str, model: str) -> Preset | None:
         return None  # The server passes over a damaged one too, and prepares it again.
     if _without_names(preset.heatmap, model) != preset.heatmap:
         preset = preset.model_copy(update={"heatmap": None})
-    if preset.example and not _has_bundled_prompt(preset.example):
-        preset = preset.model_copy(update={"example": None})
-    return preset
-
-
-def _has_bundled_prompt(example: Run) -> bool:
-    """Whether the example answers the request that the page opens with."""
-    setting = example.request.setting
-    if isinstance(setting, MixerCard):
-        return False
-    return any(example.request == opening_request(chats, setting) for chats in (False, True))
+    return preset.model_copy(update={"example": None})
 
 
 def _add_mixers(

@@ -22,7 +22,6 @@ from recirc_core.paths import bundled, home
 from recirc_core.results.maps import Sweep
 from recirc_core.results.presets import Preset
 from recirc_core.results.provenance import Provenance
-from recirc_core.results.runs import Run
 from recirc_core.results.stored_settings import NamedSetting
 from recirc_core.settings import PAPER_ALPHA, Recirculation
 from recirc_core.storage.files import check_writable, read_record, write_atomically
@@ -56,7 +55,7 @@ def preset_for(model: str, layers: int, running: Provenance | None = None) -> Pr
         model=model,
         settings=settings,
         heatmap=_choose_heatmap(curated, prepared),
-        example=_choose_example(curated, prepared),
+        example=next((preset.example for preset in curated if preset.example), None),
     )
 
 
@@ -80,21 +79,6 @@ def _choose_heatmap(curated: Sequence[Preset], prepared: Sequence[Preset]) -> Sw
         if preset.heatmap and not preset.heatmap.is_unchecked_screen:
             return preset.heatmap
     return curated_map
-
-
-def _choose_example(curated: Sequence[Preset], prepared: Sequence[Preset]) -> Run | None:
-    """Prefer a saved or shipped example to a prepared one.
-
-    A prepared one that ran in bfloat16 with no measure of its rounding is left out, so that the
-    server makes it again.
-    """
-    for preset in curated:
-        if preset.example:
-            return preset.example
-    for preset in prepared:
-        if preset.example and not preset.example.score.lacks_rounding:
-            return preset.example
-    return None
 
 
 def unmeasured_guess(layers: int) -> NamedSetting:

@@ -64,9 +64,10 @@ class ControlValues:
         """Return a value, unchecked, without making the result depend on it."""
         return self.values.get(name)
 
-    def ignore(self, name: str) -> None:
-        """Take back the read of a control, so that the result does not depend on it."""
-        del self.used[name]
+    def ignore(self, *names: str) -> None:
+        """Take back any reads of these controls, so that the result does not depend on them."""
+        for name in names:
+            self.used.pop(name, None)
 
     def with_values(self, changes: Values) -> "ControlValues":
         """Return a changed copy, whose reads are not noted here."""
@@ -105,7 +106,8 @@ class ControlValues:
     def strength(self) -> Strength:
         if self["method"] == ADAPTIVE:
             raise InputError(
-                "This needs a fixed strength, and a mixer picks its own. Choose Fixed, above."
+                "This needs a fixed strength, and a mixer picks its own. "
+                "Choose Fixed, under Settings."
             )
         fields = SettingFields(
             alpha=self._number("alpha", "strength"),

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 from recirc_core.errors import InputError
 from recirc_core.results.history import Entry
-from recirc_core.serving.catalog import Catalog, ModelInfo
+from recirc_core.serving.catalog import Catalog
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.plan import JobRequest, Plan
@@ -85,19 +85,21 @@ class Feature:
         plan: Reads the controls and returns the job, or raises an `InputError`.
         result: The record that the job returns, or None if there is nothing to show. Visitors
             store it, so a field that is added later needs a default.
-        view: Jinja text that draws `result`, under the label of its `entry`. It escapes every
-            value. It can use the globals of present/templates.py, and the macros `chart`,
-            `message`, `set_button` and `warnings` of page.html.
+        view: Jinja text that draws `result`, and opens with one plain sentence. It escapes every
+            value. It can use `entry`, the globals of present/templates.py, and the macros `chart`,
+            `lead`, `message`, `set_button` and `warnings` of page.html.
         sections: Its part of the page's layout.
         downloads: The files that can be saved from a result, by the label of the button.
 
     A feature may also have these:
+        details: Jinja text like `view`, for what stands one click below: intervals, controls
+            and how it was measured.
         traits: How the browser treats it.
         partial_result: The record of an unfinished result, if that is not `result`.
         large_controls: The pasted texts and uploads that it reads. No other job is sent them.
         view_values: Gives further variables to the view.
         may_download: Says whether a result may be saved yet.
-        stored: Gives a ready-made result for a model, to show until the visitor has run a job.
+        stored: Gives a ready-made result, to show until the visitor has run a job.
         slots: Gives the HTML of its slots, by name, whenever the controls change.
         updates: Gives new properties to its components, whenever the controls change.
         calls: Functions that its script can ask for. server/routes.py makes each a route.
@@ -111,12 +113,13 @@ class Feature:
     sections: Sequence[Section] = ()
     downloads: Mapping[str, Download] = field(default_factory=dict)
 
+    details: str = ""
     traits: Traits = Traits()
     partial_result: Any = None
     large_controls: Sequence[str] = ()
     view_values: Callable[[Catalog, Entry, Any], dict[str, Any]] | None = None
     may_download: Callable[[Entry, Any], bool] | None = None
-    stored: Callable[[ModelInfo], Entry | None] | None = None
+    stored: Callable[[ControlValues], Entry | None] | None = None
     slots: Callable[[ControlValues], dict[str, str]] | None = None
     updates: Callable[[ControlValues], Updates] | None = None
     calls: Sequence[Callable[..., object]] = ()

@@ -25,7 +25,7 @@ TITLE = "Recirculation Explorer"
 # update Gradio's components, and "begin" to start a job. Until the scripts have loaded, a stub
 # ignores whatever the controls report.
 _BRIDGE_SCRIPT = """
-window.recirc = { entered() {} };
+window.recirc = { entered() {}, setFold() {} };
 const gradio = {
   redraw: () => trigger("redraw"),
   begin: (request) => trigger("begin", { request }),

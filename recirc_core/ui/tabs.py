@@ -23,9 +23,9 @@ def lay_out_tabs(form: Form) -> None:
 
 def _compare_tab(form: Form) -> None:
     with gr.Row(elem_id="first-screen"):
-        with gr.Column(scale=8, min_width=320, elem_id="prompt-column"):
+        with gr.Column(scale=7, min_width=300, elem_id="prompt-column"):
             _fill(form, "Compare: prompt", subtab_group="prompt_tab")
-        with gr.Column(scale=5, min_width=320, elem_id="map-column"):
+        with gr.Column(scale=6, min_width=300, elem_id="map-column"):
             _fill(form, "Compare: map", subtab_group="map_tab")
 
 

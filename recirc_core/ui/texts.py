@@ -65,7 +65,7 @@ class TextInput:
     def large_controls(self) -> list[str]:
         return [self.pasted_control, self.files_control]
 
-    def lay_out(self, form: Form, label: str, called: str) -> None:
+    def lay_out(self, form: Form, label: str, called: str, hint: str) -> None:
         """Add the four controls. Sentences name the paste box by `called`, not by its `label`."""
         files_label = (
             "Or files: text, PDF, Word, Excel, CSV, JSON or Parquet, "
@@ -75,16 +75,16 @@ class TextInput:
         encodings += [(f"{script} ({name})", name) for name, script in ENCODINGS.items()]
         with gr.Row():
             with gr.Column():
-                pasted = text_area(label=label, lines=9, max_lines=9)
+                pasted = text_area(label=label, placeholder=hint, lines=6, max_lines=6)
                 form.add(self.pasted_control, pasted, called=called)
             with gr.Column():
                 files = gr.File(label=files_label, file_count="multiple", height=150)
                 form.add(self.files_control, files, called="files")
-                with gr.Row():
-                    column_label = f"Column that holds the {self.unit}"
-                    column = gr.Textbox("", label=column_label, placeholder=self.unit, max_lines=1)
-                    form.add(self.column_control, column)
-                    form.add(self.encoding_control, menu(encodings, value=DETECT, label="Encoding"))
+        with form.fold(f"{self.name}-reading", "If a file is misread"), gr.Row():
+            column_label = f"Column that holds the {self.unit}"
+            column = gr.Textbox("", label=column_label, placeholder=self.unit, max_lines=1)
+            form.add(self.column_control, column)
+            form.add(self.encoding_control, menu(encodings, value=DETECT, label="Encoding"))
 
     def pasted(self, controls: ControlValues) -> str:
         return controls.text(self.pasted_control)
@@ -150,6 +150,10 @@ def chosen_dataset(
     if controls[chooser] == BUNDLED:
         return bundled
     return own_dataset(controls)
+
+
+def has_own_text(controls: ControlValues) -> bool:
+    return bool(OWN_TEXT_INPUT.pasted(controls).strip() or controls[OWN_TEXT_INPUT.files_control])
 
 
 def own_dataset(controls: ControlValues, pairs: bool = False) -> Dataset:

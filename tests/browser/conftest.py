@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from recirc_core.models.checkpoints import fetch
 from recirc_core.serving.catalog import FALLBACK
 from tests.browser.gate import Gate
-from tests.browser.helpers import chromium_path, ready, running_app
+from tests.browser.helpers import chromium_path, open_everything, ready, running_app
 from tests.browser.profiles import FLAGS, Profiles
 from tests.browser.small_app import gated_app
 
@@ -73,7 +73,8 @@ def phone(browser):
 def visit(profiles, new_profile):
     """Opens a page as a new visitor, or in the `context` of an earlier one.
 
-    A script's error, or a request to another host, fails the test.
+    Every fold is opened, unless the visitor is a `newcomer`. A script's error, or a request to
+    another host, fails the test.
     """
     faults = []
 
@@ -81,7 +82,9 @@ def visit(profiles, new_profile):
         if message.type == "error" and not ENDED_REQUEST.search(message.text):
             faults.append(message.text)
 
-    def open_page(address, width=1366, context=None, script=None, color_scheme="light"):
+    def open_page(
+        address, width=1366, context=None, script=None, color_scheme="light", newcomer=False
+    ):
         origin = "/".join(address.split("/")[:3]) + "/"
 
         def note_foreign_request(request):
@@ -90,8 +93,8 @@ def visit(profiles, new_profile):
 
         page = (context or new_profile()).new_page()
         profiles.note_visit(address)
-        page.set_viewport_size({"width": width, "height": 768})
-        page.emulate_media(color_scheme=color_scheme)
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=color_scheme, reduced_motion="reduce")
         page.on("console", note_console_error)
         page.on("pageerror", faults.append)
         page.on("request", note_foreign_request)
@@ -100,14 +103,15 @@ def visit(profiles, new_profile):
         page.goto(address)
         if address.startswith("http"):
             ready(page)
-            page.evaluate("recirc.set({ map_tab: 'Ordinary text' })")
+            if not newcomer:
+                open_everything(page)
         return page
 
     yield open_page
     assert faults == []
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def real_app(tmp_path_factory):
     """The app as it starts with no Gemma to be had: its Hub cache holds the fallback alone."""
     repository = fetch(FALLBACK).folder.parents[1]

@@ -18,7 +18,9 @@ APP = Path(__file__).parents[2] / "app.py"
 # The tabs to open, one within the other, to reach each kind of result.
 TABS = {
     "compare": ["Compare"],
-    "map": ["Compare"],
+    "answer_map": ["Compare", "This question"],
+    "strengths": ["Compare", "This question"],
+    "map": ["Compare", "Ordinary text"],
     "tour": ["Look inside", "Tour"],
     "meter": ["Look inside", "Sense meter"],
     "lens": ["Look inside", "Lens"],
@@ -28,12 +30,23 @@ TABS = {
     "chat_odds": ["Chat"],
     "list": ["Judge"],
     "vote": ["Judge"],
+    "find": ["Judge"],
     "score": ["Lab", "Your own text"],
     "curve": ["Lab", "Find a setting"],
     "search": ["Lab", "Find a setting"],
     "experiment": ["Lab", "Experiments"],
     "train": ["Lab", "Train a mixer"],
 }
+
+# The folds stay open, so a later page of the same visitor is left as it is.
+OPEN_EVERYTHING = """async () => {
+  const { app } = await import(`${gradio_config.root}/recirc/scripts/server.js`);
+  if (document.querySelector("#open-settings").ariaExpanded === "true") return;
+  for (const name of ["settings", "examples", ...app.folds, ...Object.keys(app.features)]) {
+    recirc.setFold(name, true);
+  }
+  recirc.set({ map_tab: "Ordinary text", list_source: "Your own list" });
+}"""
 
 
 def chromium_path():
@@ -108,7 +121,13 @@ def box(page, name):
 
 def ready(page):
     page.wait_for_selector("body[data-ready]", state="attached", timeout=120_000)
-    page.wait_for_selector("#map-panel .result", state="attached")
+    page.wait_for_selector("recirc-panel .result", state="attached")
+
+
+def open_everything(page):
+    """Make the page as an expert keeps it: every fold open, on the map for ordinary text."""
+    page.evaluate(OPEN_EVERYTHING)
+    page.wait_for_selector("#settings")
 
 
 def reload(page):
@@ -130,9 +149,9 @@ def job_in(page, kind):
     return page.locator(f"#{kind}-panel .job")
 
 
-def in_tray(page, kind):
-    """The job's row in the list that is visible from every tab."""
-    return page.locator(f"#jobs .job[data-kind={kind}]")
+def job_row(page, kind):
+    """The job's row that is in sight: in its panel, or else in the tray."""
+    return page.locator(f".job[data-kind={kind}]").filter(visible=True)
 
 
 def expect_all(locator, *phrases):
@@ -244,7 +263,7 @@ def choose(page, dropdown, option):
 
 def switch_model(page, name):
     choose(page, "model", name)
-    expect(result(page, "map").locator(".of-model")).to_have_text(name)
+    expect(page.locator("#model-in-brief-slot bdi")).to_have_text(Path(name).name)
 
 
 def open_tab(page, *names):

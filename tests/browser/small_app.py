@@ -29,6 +29,14 @@ def shrink_budgets():
         mock.patch(name, budget).start()
 
 
+def lend_no_showcases():
+    """Have the page open empty, since a borrowed map has 435 buttons that slow every check."""
+    from recirc_core.results.showcases import Showcases
+
+    none = Showcases.model_construct(tried=())
+    mock.patch("recirc_core.ui.opening.shipped_showcases", return_value=none).start()
+
+
 def shrink_search():
     from recirc_core.experiments.maps.tune import tune
 
@@ -47,6 +55,7 @@ def shrink_page_entries():
 
 if __name__ == "__main__":
     shrink_budgets()
+    lend_no_showcases()
     shrink_search()
     shrink_page_entries()
     gate.main()

@@ -12,8 +12,9 @@ from tests.browser.helpers import (
     chart_in,
     compare,
     history,
-    in_tray,
     job_in,
+    job_row,
+    note_above,
     open_panel,
     press,
     read_chart,
@@ -36,7 +37,6 @@ def page(visit, tiny_app, models):
 
 def open_chat(page):
     open_panel(page, "chat")
-    page.get_by_role("button", name="System prompt, answer length").filter(visible=True).click()
     box(page, "chat_max_new_tokens").fill("6")
 
 
@@ -69,13 +69,13 @@ def test_a_conversation_is_picked_reloaded_edited_and_retried_and_no_turn_is_los
     expect(box(page, "chat_message")).to_be_in_viewport()
     first, second = (int(count) for count in re.findall(r"which read (\d+)", chat.inner_text()))
     assert second < first
-    press(chat.locator(".recirculated").last, "Go on from this on both sides")
+    press(chat.locator(".answer-card.recirculated").last, "Go on from this on both sides")
     expect(chat).to_contain_text("Both sides go on from the recirculated side's")
     reload(page)
     box(page, "alpha").fill("0.8")
     say(page, "Three")
     expect(chat.locator(".turn").last).to_contain_text(
-        re.compile("at 0.8.*The two part here|at 0.8.*identical", re.S)
+        re.compile("(The two part here|identical).*at 0.8", re.S)
     )
     expect(chat.locator(".of-setting")).to_have_text("a setting for each turn")
     saved = json.loads(downloaded(page, chat, "Result (JSON)").read_bytes())
@@ -83,14 +83,34 @@ def test_a_conversation_is_picked_reloaded_edited_and_retried_and_no_turn_is_los
 
     press(chat.locator(".turn").nth(1), "Edit")
     expect(box(page, "chat_message")).to_have_value("Two")
+    expect(box(page, "chat_message")).to_be_in_viewport(ratio=1)
+    expect(note_above(page, "chat")).to_contain_text("Branch at turn 2")
     say(page, "Two, edited")
     before = chat.get_attribute("data-entry")
     press(chat, "Retry")
     expect(chat).not_to_have_attribute("data-entry", before)
     expect(user_messages(page)).to_have_text(["One <end_of_turn>", "Two, edited"])
     expect(history(page).locator("[data-part-of=text]")).to_contain_text(
-        ["2 turns", "2 turns", "3 turns"]
+        ["to “Two, edited”", "to “Two, edited”", "to “Three”"]
     )
+
+
+def test_a_cut_answer_is_continued_on_compare_and_in_chat(page):
+    box(page, "max_new_tokens").fill("4")
+    tokens = compare(page, "Hello").locator(".token-by-token .plain")
+    beginning = tokens.text_content()
+    press(result(page, "compare").locator(".answer-card.plain"), "Continue")
+    expect(tokens).not_to_have_text(beginning)
+    assert tokens.text_content().startswith(beginning.rstrip("\ufffd"))
+    expect(box(page, "max_new_tokens")).to_have_value("8")
+
+    open_chat(page)
+    say(page, "One")
+    before = result(page, "chat").get_attribute("data-entry")
+    press(result(page, "chat").locator(".answer-card.plain"), "Continue")
+    expect(result(page, "chat")).not_to_have_attribute("data-entry", before)
+    saved = json.loads(downloaded(page, result(page, "chat"), "Result (JSON)").read_bytes())
+    assert [turn["request"]["max_new_tokens"] for turn in saved["turns"]] == [12]
 
 
 def test_a_turn_outlives_a_model_switch_and_a_stop_keeps_the_message(page, models, gate):
@@ -99,7 +119,7 @@ def test_a_turn_outlives_a_model_switch_and_a_stop_keeps_the_message(page, model
     gate.hold()
     box(page, "chat_message").fill("Two")
     start(page, "chat")
-    press(in_tray(page, "chat"), "Stop")
+    press(job_row(page, "chat"), "Stop")
     expect(job_in(page, "chat")).to_contain_text("Stopped")
     expect(box(page, "chat_message")).to_have_value("Two")
     press(job_in(page, "chat"), "Start again")
@@ -108,7 +128,7 @@ def test_a_turn_outlives_a_model_switch_and_a_stop_keeps_the_message(page, model
     expect(result(page, "chat")).to_have_count(0)
     reload(page)
     gate.release()
-    expect(in_tray(page, "chat")).to_have_count(0)
+    expect(job_row(page, "chat")).to_have_count(0)
     switch_model(page, models[1])
     expect(user_messages(page)).to_have_text(["One", "Two"])
 
@@ -130,6 +150,8 @@ def test_a_transcript_is_imported_only_on_request_and_a_bundled_conversation_has
         "new sign? Give only the name.”, after a system prompt and 6 messages"
     )
     expect(odds.locator(".odds td:first-child")).to_have_text(["Marigold", "The Green Kettle"])
+    say(page, "Something else")
+    expect(odds).to_have_count(0)
 
 
 def test_odds_and_going_on_from_another_token(page):
@@ -140,7 +162,7 @@ def test_odds_and_going_on_from_another_token(page):
     piece = json.loads(other.get_attribute("data-go-on"))
     other.click()
     expect(result(page, "compare").locator(".given")).to_have_count(2)
-    assert result(page, "compare").locator(".given").first.text_content().endswith(piece)
+    assert result(page, "compare").locator(".given").first.text_content().endswith(piece.strip())
     press(result(page, "compare"), "Let them start by themselves")
     expect(result(page, "compare").locator(".of-text")).to_have_text("“Hello”")
 
@@ -157,7 +179,7 @@ def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
     press(page, "Keep it, and add another")
     box(page, "alpha").fill("0")
     expect(page.locator("#list-settings-slot")).to_contain_text(
-        re.compile("at 0.9 ×.*above, .* at 0\\.", re.S)
+        re.compile("at 0.9 ×.*present setting, .* at 0\\.", re.S)
     )
     box(page, "list_pasted").fill("prompt\texpected\nOne\tzebra\nTwo\t\nThree\t")
     run(page, "list")
@@ -167,16 +189,23 @@ def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
         re.compile("Pair 1 of 3.*3 identical pairs skipped.*can't give a verdict", re.S)
     )
     assert not re.search("plain|recirculated|<mark|data-download", vote.inner_html(), re.I)
-    for key, then in (("l", "Pair 2"), ("Backspace", "Pair 1"), ("ArrowDown", "Pair 2")):
+    for key, then in (("l", "Pair 2"), ("Backspace", "Pair 1"), ("t", "Pair 2")):
         page.keyboard.press(key)
         expect(vote).to_contain_text(then)
         expect(vote.locator(".ballot:focus-within")).to_be_visible()
+    page.keyboard.press("ArrowDown")  # This scrolls, and is no vote.
     reload(page)
+    expect(vote).to_contain_text("Pair 2")
     vote.get_by_role("button", name="A tie").dblclick(delay=150)
     expect(vote).to_contain_text("Pair 3")
     expect(vote.locator(".ballot:focus-within")).to_be_visible()
-    liked = vote.locator(".answer-card .written").last.text_content()
-    page.keyboard.press("r")
+    liked = vote.locator(".answer-card .written").last.text_content().strip()
+    for key, then in (("l", "That was the last"), ("Backspace", "Pair 3"), ("r", "was the last")):
+        page.keyboard.press(key)
+        expect(vote).to_contain_text(then)
+        expect(vote.locator(".ballot:focus-within")).to_be_visible()
+    assert not re.search("plain|recirculated|data-download", vote.inner_html(), re.I)
+    press(vote, "Show the result")
     expect(vote.locator(".tally")).to_contain_text(
         [re.compile("No verdict: recirculation won .* tied 2"), "no pair"]
     )

@@ -40,7 +40,7 @@ SIGNS = {
     "Multiple choice": "24 items of bundled questions, acc",
     "Word problems": "8 items of bundled sums, acc",
     "Perplexity over corpora": "LongPPL",
-    "Which tokens matter": "Word classes",
+    "Which tokens matter": "Kinds of word",
     "Heatmap on the instruction game": JUDGED_ON_OTHER_ITEMS,
     "Heatmap on contextualization": JUDGED_ON_OTHER_ITEMS,
     "Looping control": "with looping",

@@ -1,4 +1,4 @@
-"""The page on a real model that has a stored map and example."""
+"""The page on a real model, as an expert uses it. test_first_screen.py has the newcomer."""
 
 import pytest
 from playwright.sync_api import expect
@@ -11,9 +11,9 @@ from tests.browser.helpers import (
     click_cells,
     compare,
     expect_pair,
-    in_tray,
     job_in,
     note_above,
+    open_panel,
     outlined_loops,
     point,
     press,
@@ -22,40 +22,30 @@ from tests.browser.helpers import (
     start,
 )
 
+TUNED = "Tuned for this model"
 WHERE_ITS_TEXT_ENDS = """box => {
   return box.getBoundingClientRect().right - parseFloat(getComputedStyle(box).paddingRight);
 }"""
 
 
-def test_it_opens_on_a_stored_example_and_the_first_screen_holds_the_main_job(visit, real_app):
+def test_a_preset_three_clicks_and_a_comparison(visit, real_app):
     page = visit(real_app)
-    expect(note_above(page, "compare")).to_contain_text("Stored example")
     for words in ("This model chats", "stands in for Gemma", "HF_TOKEN", "in float32"):
         expect(page.locator("#model-slot")).to_contain_text(words)
-    for name in (
-        "#prompt",
-        "#map-panel .chart",
-        "#alpha",
-        "#start-compare",
-        ".plain .written",
-        ".recirculated .written",
-    ):
-        expect(page.locator(name)).to_be_in_viewport(ratio=1)
-    expect(page.get_by_role("tab").filter(visible=True)).to_have_text(
-        ["Compare", "Look inside", "Chat", "Judge", "Lab"]
-    )
     assert screened_cells(page) == 30 * 29 / 2
+    choose(page, "preset", TUNED)
+    expect(box(page, "source")).to_have_value("21")
     assert outlined_loops(page) == [[21, 13], [14, 0], [18, 10]]
 
-
-def test_three_clicks_a_comparison_and_a_preset(visit, real_app):
-    page = visit(real_app)
-    expect(box(page, "preset")).to_have_value("Tuned for this model")
-    source = box(page, "source").input_value()
-    click_cells(page, (29, 0), (1, 0), (12, 5))
+    # A click leaves one loop of the preset, also after the strength was set.
     box(page, "alpha").fill("0.12")
-    expect(note_above(page, "compare")).to_contain_text("not for the source, destination, strength")
+    expect(box(page, "preset")).to_have_value("Your own setting")
+    click_cells(page, (29, 0), (12, 5))
+    for name, value in (("alpha", "0.12"), ("other_loops", ""), ("beta", "1")):
+        expect(box(page, name)).to_have_value(value)
+    expect(note_above(page, "compare")).to_contain_text("not for the source, destination")
     expect(result(page, "map").locator(".of-setting")).to_have_text("strength 0.07")
+
     shown = compare(page, "What is the capital of France?")
     expect(page.locator("#start-map")).to_contain_text("strength 0.12 (about")
     expect(note_above(page, "compare")).to_be_hidden()
@@ -64,27 +54,16 @@ def test_three_clicks_a_comparison_and_a_preset(visit, real_app):
     expect(shown.locator(".summary")).to_contain_text("7 tokens is too short to judge")
     expect(shown.locator(".timing")).to_contain_text("Recirculated: parallel")
 
-    expect(box(page, "preset")).to_have_value("Your own setting")
-    choose(page, "preset", "Tuned for this model")
-    expect(box(page, "source")).to_have_value(source)
-
-
-def test_a_click_leaves_one_loop_of_the_preset_also_after_the_strength_was_set(visit, real_app):
-    page = visit(real_app)
-    expect(box(page, "preset")).to_have_value("Tuned for this model")
-    box(page, "alpha").fill("0.12")
-    expect(box(page, "preset")).to_have_value("Your own setting")
-    click_cells(page, (12, 5))
-    for name, value in (("alpha", "0.12"), ("other_loops", ""), ("beta", "1")):
-        expect(box(page, name)).to_have_value(value)
-
 
 def test_the_example_of_harm_leaves_no_strength_behind(visit, real_app):
     page = visit(real_app)
+    box(page, "max_new_tokens").fill("12")
+    choose(page, "preset", TUNED)
+    expect(box(page, "source")).to_have_value("21")
     usual = [box(page, name).input_value() for name in ("source", "destination", "alpha")]
     press(page, "When it harms")
     expect(result(page, "compare").locator(".of-setting")).to_have_text("29→2 at 0.8")
-    expect(result(page, "compare").locator(".recirculated mark")).to_be_visible()
+    expect(result(page, "compare").locator(".recirculated mark.first")).to_be_visible()
     expect(result(page, "compare").locator(".parting tr")).to_have_count(10)
     assert [box(page, name).input_value() for name in ("source", "destination", "alpha")] == usual
     press(page, "Nothing changes")
@@ -97,11 +76,11 @@ def test_stop_ends_a_prefill_and_keeps_the_last_result(visit, real_app):
     box(page, "alpha").fill("0.9")
     box(page, "prompt").fill(prompt)
     start(page, "compare")
-    expect(in_tray(page, "compare")).to_contain_text("Reading the prompt, about")
-    press(in_tray(page, "compare"), "Stop")
+    expect(job_in(page, "compare")).to_contain_text("Reading the prompt, about")
+    press(job_in(page, "compare"), "Stop")
     expect(job_in(page, "compare")).to_contain_text("Stopped")
     expect(box(page, "prompt")).to_have_value(prompt)
-    expect(result(page, "compare")).to_contain_text("Fred took")
+    expect(result(page, "compare")).to_contain_text("Last spring")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -113,10 +92,12 @@ def test_on_a_phone(visit, phone, real_app, scheme):
     for name in ("#model-slot", ".answer-card.plain", "#compare-panel .tokens"):
         assert page.locator(name).bounding_box()["width"] > 300
     text = page.locator("h1").evaluate("title => getComputedStyle(title).color")
-    expect(page.locator("#map-panel .gtitle")).to_have_css("fill", text)
+    title = page.locator("#map-panel .gtitle")
+    expect(title).to_have_css("fill", text)
+    assert title.bounding_box()["x"] + title.bounding_box()["width"] <= 390
 
     page.locator("#compare-panel .tokens").evaluate("text => text.scrollIntoView({ block: 'end' })")
-    page.locator(".tokens .own").first.tap()
+    page.locator("#compare-panel .tokens .own").first.tap()
     expect(page.locator(".rivals table").first).to_be_in_viewport(ratio=1)
     for name in ("model", "preset"):
         arrow = page.locator(f"#{name} .icon-wrap").bounding_box()
@@ -127,7 +108,8 @@ def test_the_tour_opens_with_no_job_and_leads_to_the_meter(visit, real_app):
     page = visit(real_app)
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    press(page, "New here? Take the tour")
+    open_panel(page, "tour")
+    expect(note_above(page, "tour")).to_have_text("Recorded tour.", use_inner_text=True)
     step = page.locator(".tour > section").filter(visible=True)
     expect(step.locator(".scatterlayer .trace")).to_have_count(2)
     for words in (

@@ -64,7 +64,7 @@ def test_an_empty_map_can_be_picked_measured_and_saved(visit, tiny_app, models, 
     box(page, "source").fill("3")
     expect_pair(page, 3, 2)
     shown = compare(page, "The river bank ")
-    expect_all(shown, "3→2 at 0.07", "tokens/s", "Cut off at the limit of 48", "ends in a space")
+    expect_all(shown, "3→2 at 0.07", "tokens/s", "was cut off", "ends in a space")
 
     shown = run(page, "map")
     expect(shown).to_contain_text("256 tokens of bundled tuning passages")
@@ -113,7 +113,7 @@ def test_each_visitor_has_their_own_model(visit, tiny_app, models):
     for page, model in ((second, models[0]), (first, models[1])):
         expect(box(page, "model")).to_have_value(model)
         expect(compare(page, "Hello there").locator(".of-model")).to_have_text(model)
-    expect(first.locator(".tokens")).to_contain_text("<start_of_turn>")
+    expect(first.locator("#compare-panel .tokens")).to_contain_text("<start_of_turn>")
     expect(history(second)).to_have_count(1)
 
 
@@ -124,14 +124,14 @@ def test_everything_needed_works_by_keyboard(visit, tiny_app):
     expect_pair(page, 5, 2)
     expect(page.get_by_role("listbox")).to_have_count(0)
     box(page, "prompt").press("Control+Enter")
-    page.locator(".tokens").press("ArrowRight")
+    page.locator("#compare-panel .tokens").press("ArrowRight")
     expect(page.locator(".rivals tr")).to_have_count(10)
     page.keyboard.press("ArrowRight")
     second_token = page.locator(".tokens .own").nth(1).text_content()
     expect(page.locator(".rivals p code")).to_have_text(second_token.replace(" ", "␣"))
     assert all(text.strip() for text in page.locator(".rivals td code").all_text_contents())
 
-    term = page.locator(".key dfn")
+    term = page.locator("#compare-panel .key dfn")
     narrow = term.bounding_box()
     term.focus()
     assert "unit of surprise" in term.evaluate("term => getComputedStyle(term, '::after').content")
@@ -162,12 +162,11 @@ def test_text_stays_text_everywhere_that_it_goes(visit, tiny_app, tmp_path):
 
 def test_arabic_runs_from_the_right(visit, tiny_app):
     page = visit(tiny_app)
-    page.get_by_role("button", name="Answer length").click()
     box(page, "max_new_tokens").fill("1")
     tokens = compare(page, "ذهب فريد إلى البنك.").locator(".tokens .own")
     first = tokens.first.bounding_box()
     full_stop = tokens.last.bounding_box()
-    whole = page.locator(".tokens").bounding_box()
+    whole = page.locator("#compare-panel .tokens").bounding_box()
     assert whole["x"] + whole["width"] / 2 < full_stop["x"] < first["x"]
     for text in (box(page, "prompt"), page.locator(".plain .written")):
         expect(text).to_have_css("unicode-bidi", "plaintext")
@@ -179,7 +178,6 @@ def test_a_link_works_on_a_new_server_whose_first_screen_fills_in(
     page = visit(tiny_app)
     switch_model(page, models[1])
     click_cells(page, (3, 0))
-    page.get_by_role("button", name="Answer length").click()
     box(page, "seed").fill("7")
     box(page, "temperature").fill("0.8")
     prompt = HOSTILE + " & 100% + #1"
@@ -189,8 +187,7 @@ def test_a_link_works_on_a_new_server_whose_first_screen_fills_in(
     with gated_app(tmp_path, checkpoint("phi"), models[1], RECIRC_IDLE_WORK="on") as address:
         later = visit(address + link.replace("model=", "model=not-offered"))
         expect(later.locator("#notices")).to_contain_text("not offered here")
-        expect(note_above(later, "compare")).to_contain_text("Stored example")
-        expect(result(later, "map")).to_contain_text("Click a dot")
+        expect(result(later, "map")).to_contain_text("A dot is an estimate")
 
         box(later, "prompt").fill("My own words")
         open_tab(later, "Lab")
@@ -206,11 +203,11 @@ def test_a_link_works_on_a_new_server_whose_first_screen_fills_in(
 
 def test_the_visitors_own_text(visit, tiny_app, tmp_path):
     page = visit(tiny_app)
-    press(page, "More")
     page.get_by_label("start-of-text token").uncheck()
     open_panel(page, "score")
-    start(page, "score")
-    expect(job_in(page, "score")).to_contain_text("Your text is empty")
+    choose(page, "score_budget", "512 tokens")
+    expect(run(page, "score").locator(".of-text")).to_contain_text("bundled held-out passages")
+    choose(page, "score_budget", "2,048 tokens")
 
     rows = pd.DataFrame({"note": "a note", "body": HELD_OUT_PASSAGES.texts})
     rows.to_csv(tmp_path / "Mine.CSV", sep=";", index=False, encoding="utf-16")
@@ -230,7 +227,6 @@ def test_the_visitors_own_text(visit, tiny_app, tmp_path):
 
     box(page, "own_pasted").fill("")
     open_tab(page, "Compare")
-    page.get_by_role("button", name="What to screen or measure it on").click()
     page.get_by_role("radio", name="Your own text").check()
     expect(run(page, "map")).to_contain_text("of Mine.CSV (UTF-16), no BOS")
 
@@ -274,6 +270,7 @@ def test_the_strength_curve_and_the_search(visit, tiny_app):
         re.compile("Is it the feedback.*Does it harm answers", re.S)
     )
     use_winner.click()
+    expect(note_above(page, "search")).to_be_hidden()
     press(page, "Show its map on Compare")
     assert (screened_cells(page), measured_cells(page)) == (15, 0)
     expect(compare(page, "With it").locator(".of-setting")).to_have_text(winner)

@@ -48,7 +48,7 @@ def test_results_are_kept_named_pinned_deleted_and_set_side_by_side(visit, tiny_
     expect(note_above(page, "compare")).to_contain_text("My favourite")
     expect(history(page)).to_contain_text(["The second", "The first"])
     for row in (first, second):
-        row.get_by_label("Tick").check()
+        row.get_by_label("Choose this result").check()
     table = download(page.locator("#history"), "Table of comparisons", tmp_path)
     assert list(pd.read_csv(table)["source"]) == [5, 3]
     press(page, "Side by side")

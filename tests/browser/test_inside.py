@@ -28,10 +28,9 @@ from tests.experiments.test_inside import CLEAR, STORY
 def test_a_failed_meter_says_so_and_a_word_of_ones_own_goes_in_a_link(visit, tiny_app, tmp_path):
     page = visit(tiny_app)
     open_panel(page, "meter")
-    expect(run(page, "meter")).to_contain_text("fails its check on this model")
+    expect(run(page, "meter")).to_contain_text(re.compile("fails its check.*Try another", re.S))
     expect(result(page, "meter").locator("recirc-chart")).to_have_count(0)
 
-    page.get_by_role("button", name="Add a word").click()
     box(page, "word").fill("pen")
     box(page, "inside_text").fill("<b>7 xxxxxxxxx pen")
     start(page, "meter")
@@ -45,6 +44,7 @@ def test_a_failed_meter_says_so_and_a_word_of_ones_own_goes_in_a_link(visit, tin
     expect(chart_in(page, "meter")).to_contain_text(
         re.compile("<i>ink.*no feedback.*loop 4→2", re.S)
     )
+    expect(shown).to_contain_text("passed its check")
     picture = download(shown, "SVG", tmp_path).read_text(encoding="utf-8")
     assert all(words in picture for words in ("Sense meter", "4→2 at 0.07", "7 xxxxxxxxx pen"))
 
@@ -95,3 +95,6 @@ def test_the_commands_file_shows_every_view_with_no_server(visit, recirc, tmp_pa
     expect(page.locator(".gtitle").filter(visible=True)).to_contain_text(
         ["First", "Second", "changed", "Recirculating"]
     )
+    working_buttons = page.locator("button").filter(visible=True)
+    assert set(working_buttons.all_text_contents()) == {"PNG", "SVG"}
+    assert not any("Click" in hint for hint in page.locator(".hint:visible").all_inner_texts())

@@ -17,8 +17,8 @@ from tests.browser.helpers import (
     download,
     expect_pair,
     free_port,
-    in_tray,
     job_in,
+    job_row,
     measured_cells,
     note_above,
     open_panel,
@@ -68,9 +68,9 @@ def test_work_and_a_job_outlive_a_reload_and_a_switch_of_theme(visit, tiny_app, 
     work_on(page, models[1])
     gate.hold()
     start(page, "curve")
-    expect(in_tray(page, "curve")).to_contain_text("Held")
+    expect(job_row(page, "curve")).to_contain_text("Held")
     reload(page)
-    expect(in_tray(page, "curve")).to_contain_text("Held")
+    expect(job_row(page, "curve")).to_contain_text("Held")
     page.locator("footer .settings").click()
     with page.expect_navigation():
         page.get_by_role("button", name="Dark").click()
@@ -89,7 +89,7 @@ def test_a_network_cut_costs_nothing(visit, tiny_app, models, gate):
         gate.hold()
         with until_begun(page):
             start(page, "curve")
-        expect(in_tray(page, "curve")).to_contain_text("Held")
+        expect(job_row(page, "curve")).to_contain_text("Held")
         page.evaluate("window.neverReloaded = true")
         proxy.cut()
         gate.release()
@@ -118,14 +118,14 @@ def test_a_job_outlives_the_stream_that_began_it(visit, tiny_app, models, gate, 
     gate.hold()
     with page.expect_request("**/queue/data*"):
         start(page, "curve")
-    expect(in_tray(page, "curve")).to_contain_text("Held")
+    expect(job_row(page, "curve")).to_contain_text("Held")
     with page.expect_navigation():
         if cut:
             streams[0].abort()
         else:
             page.reload()
     ready(page)
-    expect(in_tray(page, "curve")).to_contain_text("Held")
+    expect(job_row(page, "curve")).to_contain_text("Held")
     gate.release()
     expect(result(page, "curve").locator(".gtitle")).to_contain_text("3→0")
     expect_work(page, models[1])
@@ -147,12 +147,12 @@ def test_a_restart_loses_neither_results_nor_mixers_nor_training(visit, models, 
         choose(page, "steps", "15")
         gate.hold(after="Trained 4 of")
         start(page, "train")
-        expect(in_tray(page, "train")).to_contain_text("Trained 4 of")
-        press(in_tray(page, "train"), "Stop")
+        expect(job_row(page, "train")).to_contain_text("Trained 4 of")
+        press(job_row(page, "train"), "Stop")
         expect(job_in(page, "train")).to_contain_text("Stopped")
         with until_begun(page):
             press(job_in(page, "train"), "Go on")
-        expect(in_tray(page, "train")).to_contain_text("Trained 4 of")
+        expect(job_row(page, "train")).to_contain_text("Trained 4 of")
     expect(page.locator("#connection")).to_be_visible()
     gate.release()
     with gated_app(tmp_path, *models, port=port):
@@ -197,19 +197,19 @@ def test_a_switch_of_model_in_the_middle_of_each_kind_of_job(visit, tiny_app, mo
         if kind == "train":
             choose(page, "steps", "5")
         start(page, kind)
-        expect(in_tray(page, kind)).to_contain_text("Held")
+        expect(job_row(page, kind)).to_contain_text("Held")
     switch_model(page, models[1])
     for kind in kinds:
-        expect(in_tray(page, kind)).to_contain_text(models[0])
+        expect(job_row(page, kind)).to_contain_text(models[0])
     gate.release()
-    expect(page.locator("#jobs .job")).to_have_count(0)
-    expect(page.locator("recirc-panel .result")).to_have_count(1)  # the other model's empty map
+    expect(page.locator(".job")).to_have_count(0)
+    expect(page.locator(f"recirc-panel .result[data-model='{models[0]}']")).to_have_count(0)
     expect(page.locator("#open-history")).to_have_text(f"History ({len(kinds) + 1})")
 
     switch_model(page, models[0])
     for kind in kinds:
         open_panel(page, kind)
-        expect(result(page, kind).locator(".of-model")).to_have_text(models[0], use_inner_text=True)
+        expect(result(page, kind).locator(".of-model")).to_have_text(models[0])
         expect(result(page, kind)).not_to_contain_text("Unfinished")
         expect(note_above(page, kind)).to_be_hidden()
     if "map" in kinds:
@@ -229,12 +229,12 @@ def test_stop_ends_its_own_job_alone_and_marks_what_it_leaves(visit, tiny_app, g
     open_panel(page, "list")
     box(page, "list_pasted").fill("One\nTwo\nThree")
     start(page, "list")
-    press(in_tray(page, "compare"), "Stop")
+    press(job_row(page, "compare"), "Stop")
     open_tab(page, "Compare")
     expect(page.get_by_text("This answer was stopped").filter(visible=True)).to_have_count(2)
-    expect(page.locator("#compare-panel .live .verdict")).to_have_count(0)
+    expect(page.locator("#compare-panel .live .lead")).to_be_hidden()
     expect(result(page, "compare").locator(".of-setting")).to_have_text("4→2 at 0.07")
-    expect(in_tray(page, "list")).to_have_attribute("data-state", "running")
+    expect(job_row(page, "list")).to_have_attribute("data-state", "running")
 
     gate.hold(after="Measured")
     start(page, "map")
@@ -267,12 +267,13 @@ def test_loading_a_model_shows_and_overwrites_no_choice(
     box(page, "alpha").fill("0.21")
     expect(result(page, "map").locator(".of-model")).to_have_text(unloaded_model)
     delayed_requests[0].continue_()
-    expect(in_tray(page, "load")).to_contain_text(unloaded_model)
+    expect(job_row(page, "load")).to_contain_text(unloaded_model)
+    expect(page.locator("#masthead .badge")).to_have_text("loading")
     expect(box(page, "source")).to_have_value("3")
     click_cells(page, (2, 0))
     gate.release()
     expect(page.locator("#model-slot")).to_contain_text("Running on")
-    expect(in_tray(page, "load")).to_have_count(0)
+    expect(job_row(page, "load")).to_have_count(0)
     expect(compare(page, "Now").locator(".of-setting")).to_have_text("2→0 at 0.21")
     switch_model(page, models[0])
     expect_pair(page, 4, 2)

@@ -31,7 +31,7 @@ from tests.browser.helpers import (
 def test_a_screened_map_is_measured_click_by_click_and_stays_one_result(visit, tiny_app):
     page = visit(tiny_app)
     start(page, "screen")
-    expect(result(page, "map")).to_contain_text("Click a dot")
+    expect(result(page, "map")).to_contain_text("A dot is an estimate")
     expect(result(page, "map")).to_contain_text("passed its check")
     assert (screened_cells(page), measured_cells(page)) == (15, 0)
     for source, destination in ((4, 1), (5, 3)):
@@ -64,7 +64,6 @@ def test_loops_are_added_moved_linked_and_removed(visit, tiny_app, models):
     expect(page.locator("#add-loop-slot")).to_contain_text("Now click a cell")
     click_cell(page, 5, 2)
     box(page, "alpha").fill("-0.1")
-    press(page, "More")
     box(page, "passes").fill("2")
     label = "4→1 at 0.07 + 5→2 at -0.1, with 2 extra passes"
     expect(compare(page, "Hello").locator(".of-setting")).to_have_text(label)

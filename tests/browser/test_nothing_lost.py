@@ -19,8 +19,8 @@ from tests.browser.helpers import (
     free_port,
     give_file,
     history,
-    in_tray,
     job_in,
+    job_row,
     measured_cells,
     open_panel,
     press,
@@ -44,7 +44,7 @@ def wait_until(page, condition):
 
 def screen(page):
     start(page, "screen")
-    expect(result(page, "map")).to_contain_text("Click a dot")
+    expect(result(page, "map")).to_contain_text("A dot is an estimate")
     expect(job_in(page, "map")).to_have_count(0)
 
 
@@ -58,7 +58,6 @@ def test_a_map_holds_the_figures_of_one_text(visit, tiny_app):
     page = visit(tiny_app)
     first, second = HELD_OUT_PASSAGES.texts[:2]
     paste_text(page, first)
-    page.get_by_role("button", name="What to screen").click()
     page.locator("#map_text").get_by_text("Your own text", exact=True).click()
     screen(page)
     click_cells(page, (4, 1))
@@ -113,10 +112,10 @@ def test_a_waiting_cell_does_not_land_on_a_map_that_is_opened_meanwhile(visit, t
     click_cells(page, (4, 1), (5, 3))
     press(history(page).last, "Open")
     gate.release()
-    expect(in_tray(page, "map")).to_have_count(0)
+    expect(job_row(page, "map")).to_have_count(0)
     press(history(page).filter(has_text="strength 0.07"), "Open")
     expect(result(page, "map").locator(".of-setting")).to_have_text("strength 0.07")
-    expect(in_tray(page, "map")).to_have_count(0)
+    expect(job_row(page, "map")).to_have_count(0)
     assert measured_cells(page) == 0
 
 
@@ -136,7 +135,7 @@ def test_a_stopped_answer_outlives_a_reload(visit, tiny_app, gate):
     start(page, "compare")
     written = page.locator("#compare-panel .live .plain .written")
     expect(written).to_be_attached()
-    press(in_tray(page, "compare"), "Stop")
+    press(job_row(page, "compare"), "Stop")
     expect(job_in(page, "compare")).to_contain_text("Stopped")
     answer_so_far = written.text_content()
     reload(page)
@@ -151,7 +150,7 @@ def test_compare_starts_a_new_run_while_the_last_is_still_stopping(visit, tiny_a
     start(page, "compare")
     # The request to stop gets no answer, so the job goes on stopping.
     page.route("**/recirc/stop*", lambda route: None)
-    press(in_tray(page, "compare"), "Stop")
+    press(job_row(page, "compare"), "Stop")
     expect(job_in(page, "compare")).to_contain_text("Stopping")
     start(page, "compare")
     expect(job_in(page, "compare")).not_to_contain_text("Stopping")
@@ -286,7 +285,7 @@ def test_the_server_keeps_a_mixer_until_it_is_collected_and_nothing_of_a_forgott
         gate.hold(after="Trained 2")
         train(page)
         expect(job_in(page, "train")).to_contain_text("Trained 2")
-        press(in_tray(page, "train"), "Stop")
+        press(job_row(page, "train"), "Stop")
         press(job_in(page, "train"), "Dismiss")
         wait_until(page, lambda: not any(trainings.iterdir()))
         gate.release()

@@ -13,8 +13,9 @@ from tests.browser.helpers import (
     download,
     give_file,
     history,
-    in_tray,
     job_in,
+    job_row,
+    note_above,
     open_panel,
     press,
     reload,
@@ -41,7 +42,6 @@ def type_into(page, name, text):
 
 def test_a_decimal_comma_is_one_and_a_value_out_of_range_is_refused(visit, tiny_app, tmp_path):
     page = visit(tiny_app)
-    page.locator("#answer-options > button").click()
     seed = 2**53 + 1
     for name, typed in (
         ("alpha", "0,07"),
@@ -65,11 +65,8 @@ def test_a_decimal_comma_is_one_and_a_value_out_of_range_is_refused(visit, tiny_
         expect(job_in(page, "compare")).to_contain_text(cause)
         expect(box(page, "alpha")).to_have_value(typed)
 
-    slider = page.get_by_label("Strength, as a slider")
-    slider.fill("-0.25")
-    expect(box(page, "alpha")).to_have_value("-0.25")
+    type_into(page, "alpha", "-0,25")
     box(page, "alpha").press("ArrowUp")
-    expect(slider).to_have_value("-0.24")
     reload(page)
     expect(box(page, "alpha")).to_have_value("-0.24")
 
@@ -79,7 +76,6 @@ def chat(visit, tiny_app, models):
     page = visit(tiny_app)
     switch_model(page, models[1])
     open_panel(page, "chat")
-    page.get_by_role("button", name="System prompt, answer length").filter(visible=True).click()
     box(page, "chat_max_new_tokens").fill("3")
     return page
 
@@ -97,7 +93,7 @@ def test_ones_own_system_prompt_comes_back_after_the_examples(chat):
     for example in chat.locator("[data-opening]").all()[:2]:
         example.click()
         expect(result(chat, "chat").locator(".turn")).to_have_count(1)
-        expect(in_tray(chat, "chat")).to_have_count(0)
+        expect(job_row(chat, "chat")).to_have_count(0)
         expect(box(chat, "chat_system")).not_to_have_value("Speak as a sailor.")
     reload(chat)
     press(chat, "New conversation")
@@ -166,7 +162,6 @@ def test_the_meter_shows_what_it_read_and_is_of_the_word_that_was_asked_for(visi
     press(meter, "…near the other bank")
     expect(meter.locator(".unread")).to_have_text("today.")
 
-    page.get_by_role("button", name="Add a word").click()
     box(page, "word").fill("pen")
     for side, (name, sentences) in enumerate(CLEAR, 1):
         box(page, f"sense_{side}").fill(name)
@@ -182,6 +177,7 @@ def test_the_meter_shows_what_it_read_and_is_of_the_word_that_was_asked_for(visi
 def test_a_click_in_the_tour_runs_at_the_tours_setting(visit, tiny_app):
     page = visit(tiny_app)
     open_panel(page, "tour")
+    expect(note_above(page, "tour")).to_contain_text("Recorded with HuggingFaceTB/SmolLM2")
     # The server would keep a tour of the usual setting, and show it to other tests.
     box(page, "alpha").fill("0.1")
     tour = run(page, "tour")

@@ -6,6 +6,7 @@ After each step no finished result is lost, and each result on show matches its 
 import random
 import re
 from functools import cache
+from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -14,13 +15,12 @@ from recirc_core.models.loading import load
 from tests.browser.helpers import (
     box,
     history,
-    in_tray,
     job_in,
+    job_row,
     open_panel,
     open_tab,
     press,
     reload,
-    result,
     start,
     switch_model,
 )
@@ -51,7 +51,7 @@ RESULTS_ONCE_DRAWN = """() => {
       setting: text('.of-setting'),
       text: text('.of-text'),
       tokens: text('.tokens .own'),
-      answer: text('.recirculated .written'),
+      answer: text('.token-by-token .recirculated').replaceAll('↵', ''),
       rows: plot?.data?.[1]?.y.length,
       title: plot?.layout?.title?.text,
     };
@@ -116,11 +116,11 @@ class Walk:
         open_panel(self.page, kind)
         start(self.page, kind)
         model = self.model
-        expect(in_tray(self.page, kind).filter(has_text="Held")).to_be_visible()
+        expect(job_row(self.page, kind).filter(has_text="Held")).to_be_visible()
         disturb()
         self.check()
         self.gate.release()
-        expect(self.page.locator("#jobs [data-state=running]")).to_have_count(0)
+        expect(self.page.locator(".job[data-state=running]")).to_have_count(0)
         self.models_of_finished_jobs.append(model)
 
     def stop_a_job(self):
@@ -139,7 +139,7 @@ class Walk:
     def open_old_result(self, row):
         self.model = next(name for name in self.models if name in row.inner_text())
         press(row, "Open")
-        expect(result(self.page, "map").locator(".of-model")).to_have_text(self.model)
+        expect(self.page.locator("#model-in-brief-slot bdi")).to_have_text(Path(self.model).name)
         self.expect_the_models_own_source()
         self.page.keyboard.press("Escape")
 
@@ -211,7 +211,6 @@ class Walk:
 def test_random_steps(visit, tiny_app, models, gate):
     page = visit(tiny_app)
     walk = Walk(page, models, gate)
-    page.get_by_role("button", name="Answer length").click()
     box(page, "max_new_tokens").fill(str(ANSWER_TOKENS))
     walk.type_a_prompt()
     open_panel(page, "score")

@@ -159,7 +159,7 @@ def test_a_zero_gpu_space_behind_a_login_and_a_proxy(visit, new_profile, checkpo
         # Someone else signs in, in the same browser.
         page.goto("about:blank")
         for name, prompt, kept in (
-            ("bob", "Fred took", "History"),
+            ("bob", "Last spring", "History"),
             ("ada", "On the GPU", "History (2)"),
         ):
             page.context.request.post(

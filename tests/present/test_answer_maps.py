@@ -34,14 +34,22 @@ def map_of(*outcomes, plain_margin=-2.0):
 def test_cells_are_grouped_by_their_answer_from_where_those_part():
     found = map_of((3, OSLO), (0, LIMA), (0.1, LIMA), (4, OSLO), (5, OSLO), (1, "Bern."))
     headline = answer_maps.headline(found)
-    assert headline.startswith("2 loops say “… Lima.”")
-    assert headline.endswith("3 say “… Oslo.”, and 1 says something else.")
+    assert headline.startswith("Of the 6 loops tried, 2 say “… Lima”")
+    assert headline.endswith("3 say “… Oslo”, and 1 says something else.")
     assert not answer_maps.leaves_it_as_it_was(found)
+
+
+def test_answers_that_all_differ_are_counted_and_not_named():
+    found = map_of((0, LIMA), *((1, f"It is {number}.") for number in range(5)))
+    assert answer_maps.headline(found) == "Of the 6 loops tried, 5 change it, in 5 different ways."
 
 
 def test_where_no_loop_changes_the_answer_it_says_how_far_the_odds_move():
     found = map_of((-1, LIMA), (1, LIMA))
-    assert answer_maps.headline(found) == "No loop changes this answer at strength 0.25."
+    assert (
+        answer_maps.headline(found)
+        == "None of the 2 loops tried changes this answer at strength 0.25."
+    )
     assert "from 11.9% to between 4.7% and 26.9%, and none tips" in answer_maps.odds_moved(found)
     assert answer_maps.leaves_it_as_it_was(found)
 
@@ -49,7 +57,7 @@ def test_where_no_loop_changes_the_answer_it_says_how_far_the_odds_move():
 def test_an_estimate_is_never_counted_as_a_result():
     assert "only an estimate" in answer_maps.headline(map_of((None, None)))
     partly = map_of((0, LIMA), (None, None))
-    assert answer_maps.headline(partly).startswith("Of the 1 loop measured, none")
+    assert answer_maps.headline(partly).startswith("None of the 1 loop tried so far")
     assert loop_grid.answer_tiles(partly)[2, 0].state == "estimated"
     assert "not measured" in loop_grid.answer_tiles(partly)[2, 0].says
 

@@ -22,7 +22,7 @@ def test_the_coloured_tokens_spell_the_text_exactly(name, copies):
     """A mixer's score shows the text twice: by change in surprise, and by strength."""
     score = Run.model_validate_json((SAMPLES / f"{name}.json").read_bytes()).score
     text = "".join(token.before + token.text for token in score.tokens)
-    html = render("score.whole", score)
+    html = render("score.tokens", score) + render("score.strengths", score)
     assert texts_of(html, "tokens") == [text.replace("\n", "↵\n")] * copies
 
 
@@ -31,7 +31,7 @@ def test_an_answer_is_shown_exactly_as_it_was_written(last_id):
     plain = Answer(ids=[1, 2], pieces=[" <b>", "\n"])
     recirculated = Answer(ids=[1, last_id], pieces=plain.pieces)
     answers = Answers(plain=plain, recirculated=recirculated)
-    html = render("result.written", answers, recirculated, start="So")
+    html = render("result.written", answers, "recirculated", start="So")
     assert texts_of(html, "written") == ["So <b>\n"]
 
 

@@ -8,14 +8,17 @@ import torch
 from huggingface_hub import constants
 
 from recirc_core.cli import main
-from recirc_core.data.examples import opening_request
+from recirc_core.data.dataset import TUNING_PASSAGES
 from recirc_core.paths import bundled
 from recirc_core.results.presets import Preset
+from recirc_core.results.runs import Run
 from recirc_core.serving import space_files
 from recirc_core.serving.catalog import FALLBACK
+from recirc_core.storage.files import read_record
 from recirc_core.storage.mixers import load_mixer, save_mixer
 from recirc_core.storage.presets import PREPARED, preset_for, save_preset
 from tests.forking import output_of
+from tests.release.record import SAMPLES
 from tests.serving.space_hub import READ_TOKEN, TOKEN, SpaceHub
 
 MODEL = "own/gated"
@@ -83,10 +86,8 @@ def shipped_preset():
 
 
 @pytest.fixture
-def example(shipped_preset):
-    """A run of the request that the page opens with."""
-    request = opening_request(True, shipped_preset.example.request.setting)
-    return shipped_preset.example.model_copy(update={"request": request})
+def example():
+    return read_record(SAMPLES / "run-v1.json", Run)
 
 
 @pytest.fixture
@@ -120,7 +121,7 @@ import gc
 gc.disable()  # The imports are much quicker without it.
 from recirc_core.serving.catalog import configured_mixers
 from recirc_core.storage.presets import preset_for
-print(preset_for("own/gated", 30).example.prompt_tokens)
+print(preset_for("own/gated", 30).heatmap.provenance.date)
 for mixer in configured_mixers():
     print(mixer.base.model)
 """
@@ -128,9 +129,12 @@ for mixer in configured_mixers():
 
 @pytest.mark.slow
 def test_a_space_gets_the_app_and_runs_with_what_was_chosen(
-    deploy_whole_app, hub, shipped_preset, example, owners_mixer, tmp_path
+    deploy_whole_app, hub, shipped_preset, owners_mixer, tmp_path
 ):
-    preset = Preset(model=MODEL, settings=shipped_preset.settings, example=example)
+    heatmap = shipped_preset.heatmap
+    on_bundled_text = {"text": heatmap.text.model_copy(update={"name": TUNING_PASSAGES.name})}
+    heatmap = heatmap.model_copy(update={"screen": None, **on_bundled_text})
+    preset = Preset(model=MODEL, settings=shipped_preset.settings, heatmap=heatmap)
     prepared_file = save_preset(preset, PREPARED)
     output = deploy_whole_app(
         "a/b", "--model", MODEL, "--hardware", "cpu-basic", "--mixer", str(owners_mixer)
@@ -150,7 +154,7 @@ def test_a_space_gets_the_app_and_runs_with_what_was_chosen(
         cwd=download(hub, tmp_path / "space"),
         RECIRC_HOME=str(tmp_path / "wiped"),
     )
-    assert set(printed.split()) == {str(example.prompt_tokens), MODEL, FALLBACK}
+    assert set(printed.split()) == {str(heatmap.provenance.date), MODEL, FALLBACK}
 
 
 @pytest.mark.slow
@@ -171,7 +175,7 @@ def test_a_deleted_preset_is_not_published_through_its_prepared_copy(
     private_example = example.model_copy(update={"request": private_request})
     save_preset(Preset(model="own/other", example=private_example), PREPARED)
     deploy("a/b", "--model", MODEL, "--model", "own/other")
-    assert json.loads(hub.files[PREPARED_PRESET])["example"]
+    assert json.loads(hub.files[PREPARED_PRESET])["model"] == MODEL
     assert not names_the_private_file(hub)
 
 

@@ -148,7 +148,6 @@ def test_idle_time_prepares_the_first_screen_for_good(serve, checkpoint):
     service.start()
     eventually(lambda: not service.has_more_to_show(checkpoint()))
     after_restart = ModelInfo(checkpoint())
-    assert after_restart.example == service.catalog.default.example is not None
     assert after_restart.tour == service.catalog.default.tour is not None
     assert len(after_restart.heatmap.screen.cells) == 15
     assert after_restart.showcases == service.catalog.default.showcases

@@ -80,7 +80,12 @@ def test_a_view_escapes_what_it_is_given(client):
     [
         ("holds", {}, "The server could not read that: path: Field required."),
         ("link", {"address": "?x=1"}, "The link was not opened. It has no version."),
-        ("token", {"tokens": [], "index": 0}, "Something went wrong on the server (IndexError)."),
+        (
+            "token",
+            {"tokens": [], "index": 0},
+            "Something went wrong on the server (IndexError). "
+            "Try again, or reload the page: your work is kept.",
+        ),
     ],
 )
 def test_a_call_that_fails_replies_with_a_problem(client, route, arguments, problem):

@@ -1,25 +1,26 @@
 // The map for a question: starting it after a comparison or for a picked word, and comparing at a
 // click on it.
-import { differences, pick, set, values, watchControls } from "../controls.js";
+import { set, values, watchControls } from "../controls.js";
 import { byId, on, onChange, setHtml } from "../dom.js";
+import { featureOf } from "../features.js";
 import { start } from "../jobs.js";
 import { entryAround, leaveHistory, onClick } from "../results.js";
 import { ask } from "../server.js";
 import { onTokenPicked } from "../tokens.js";
 import { setUndoably } from "../undo.js";
+import { showPreview } from "./previewing.js";
 import { afterComparison, CONTRAST_CONTROLS, isUpToDate } from "./question.js";
 
 const KIND = "answer_map";
 /** A contrast is a place in one answer, and means nothing once one of these has changed. */
 const WHAT_A_CONTRAST_IS_OF = ["model", "prompt", "answer_start"];
-const WHAT_A_SHOWCASE_IS_OF = ["prompt", "source", "destination", "alpha", "other_loops", "method"];
 
 export function wire() {
   afterComparison(KIND, () => {
-    if (!isUpToDate(KIND, ["map_alpha"])) start(KIND);
+    if (!isUpToDate(KIND, [])) start(KIND);
   });
   // loop-picking.js has set the controls by now.
-  on("recirc-pick", `#${KIND}-panel .result`, () => start("compare"));
+  on("recirc-pick", `#${KIND}-panel .result`, compareAtPickedCell);
   onClick("[data-start]", startFromResult);
   watchControls(dropOutdatedContrast);
 
@@ -31,7 +32,23 @@ export function wire() {
     event.preventDefault();
     mapToward(form, form.elements.toward.value.trim());
   });
-  onChange(() => queueMicrotask(showNoteOfShowcase));
+  onChange(() => queueMicrotask(offerNewStrength));
+}
+
+/** Maps the question, and brings the map into sight. */
+export function startJob(kind, overrides = {}) {
+  set(featureOf(kind).tabs);
+  start(kind, overrides);
+  byId(`${kind}-panel`).scrollIntoView({ block: "nearest" });
+}
+
+function compareAtPickedCell(result, { detail }) {
+  const cell = result.querySelector(
+    `.loop-grid [data-loop="${detail.source} ${detail.destination}"]`,
+  );
+  const group = result.querySelector(`[data-lights="${cell.dataset.group}"]`);
+  const previewed = showPreview(result.dataset.entry, group?.dataset.answer);
+  if (!result.closest(".borrowed")) start("compare", { previewed });
 }
 
 /** Starts the job in a button's `data-start` with its `data-flag`, for its own result's question. */
@@ -65,13 +82,13 @@ function mapToward(form, word) {
   if (!word) return;
   leaveHistory();
   setUndoably({ ...JSON.parse(form.dataset.values), map_toward: word });
-  start(KIND);
-  byId(`${KIND}-panel`).scrollIntoView({ block: "nearest" });
+  startJob(KIND);
 }
 
-function showNoteOfShowcase() {
-  for (const note of document.querySelectorAll("[data-shown-for]")) {
-    const itsValues = pick(WHAT_A_SHOWCASE_IS_OF, JSON.parse(note.dataset.shownFor));
-    note.hidden = differences(itsValues).length > 0;
-  }
+function offerNewStrength() {
+  const offer = byId(`${KIND}-panel`)?.querySelector("[data-unless-alpha]");
+  if (!offer) return;
+  const hasStrength = values.method === "Fixed" && typeof values.alpha === "number" && values.alpha;
+  const isOther = values.alpha !== Number(offer.dataset.unlessAlpha);
+  offer.hidden = !(hasStrength && isOther) || Boolean(offer.closest(".earlier, .borrowed"));
 }

@@ -17,6 +17,8 @@ import { answerStartOf } from "./answer-start.js";
 // stores that one as `brought`, and the visitor's as `own`.
 const BORROWED_SYSTEM = "borrowed system prompt";
 
+const REDRAW_MILLISECONDS = 300;
+
 let scrollsAlong = false; // whether the page follows the turn that is being written
 
 export function wire() {
@@ -25,13 +27,17 @@ export function wire() {
   onClick("[data-transcript]", beginTranscript);
   onClick("[data-rewind=edit]", editMessage);
   onClick("[data-rewind=retry]", retry);
+  onClick("[data-continue]", continueAnswers);
   onClick("[data-go-on]", goOnFromToken);
   onClick("[data-pick]", pickSide);
   on("keydown", "#chat_message textarea", sendOnEnter);
   // The box is emptied only now, so that a turn that fails or is stopped leaves its message there.
   onJobEnded("chat", (job) => {
     const isUnchanged = values.chat_message === job.controls.chat_message;
-    if (job.state === "done" && isUnchanged) set({ chat_message: "" });
+    if (job.state !== "done") return;
+    if (isUnchanged) set({ chat_message: "" });
+    // Any odds were of an earlier message.
+    setContents(panelKey("chat_odds", job.controls), { entry: null });
   });
   wireScrolling();
 }
@@ -125,7 +131,9 @@ async function rewind(element, { putsMessageInBox }) {
 
 async function editMessage(button) {
   await rewind(button, { putsMessageInBox: true });
-  document.querySelector("#chat_message textarea").focus();
+  document.querySelector("#chat_message textarea").focus({ preventScroll: true });
+  // The shorter conversation is drawn meanwhile, and a notice takes the foot of the page.
+  setTimeout(() => byId("chat_message").scrollIntoView({ block: "center" }), REDRAW_MILLISECONDS);
 }
 
 async function answerAgain(element, overrides = {}) {
@@ -140,6 +148,14 @@ async function retry(button) {
     notify("At temperature 0, the same setting gives the same answer. Change either for another.");
   }
   await answerAgain(button);
+}
+
+/** Has both sides write the last turn again, with the options that it had, but further. */
+async function continueAnswers(button) {
+  const entry = await entryAround(button);
+  const { request } = JSON.parse(entry.result).turns[turnIndexOf(button)];
+  setUndoably({ ...entry.controls, chat_max_new_tokens: Number(button.dataset.continue) });
+  await answerAgain(button, { chat_answer_start: request.answer_start });
 }
 
 /** Answers a turn again. Both sides begin as before, and then take the token that was clicked. */

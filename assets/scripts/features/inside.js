@@ -2,7 +2,7 @@
 //
 // The views are "meter", "lens" and "ripple". `inside_at` is the index of a character in the text,
 // and picks the token to look at.
-import { pick, set, values, watchControls } from "../controls.js";
+import { pick, set, values, watchControls, without } from "../controls.js";
 import { on, onChange, setHtml } from "../dom.js";
 import { featureOf } from "../features.js";
 import { start } from "../jobs.js";
@@ -35,15 +35,22 @@ export function wire() {
 }
 
 /** A button that names no view uses the open one, and one with no values uses Compare's prompt. */
-function lookFromButton({ dataset }) {
+function lookFromButton(button) {
+  const { dataset } = button;
   const fromCompare = { inside_text: values.prompt, inside_at: null };
-  look(dataset.look || openView(), dataset.with ? JSON.parse(dataset.with) : fromCompare);
+  look(dataset.look || openView(), dataset.with ? valuesIn(button) : fromCompare);
+}
+
+/** Returns the values in `data-with`, less the setting if that is another model's. */
+function valuesIn(element) {
+  const given = JSON.parse(element.dataset.with);
+  return element.closest(".borrowed") ? without(SETTING_CONTROLS, given) : given;
 }
 
 function lookFromToken(token, character) {
   const { dataset } = token.parentElement;
-  const controls = { ...JSON.parse(dataset.with), inside_text: dataset.text, inside_at: character };
-  look(dataset.view, controls);
+  const controls = { inside_text: dataset.text, inside_at: character };
+  look(dataset.view, { ...valuesIn(token.parentElement), ...controls });
 }
 
 /** Returns the kind of the view whose subtab is open. */
@@ -63,7 +70,7 @@ function look(kind, controls) {
   setUndoably({ ...controls, ...tabs });
   if (Object.keys(overwritten).length) {
     const goBack = () => set(overwritten);
-    notify("The setting above is now the tour's.", { label: "Back to mine", act: goBack });
+    notify("The loop is now the tour's.", { label: "Back to mine", act: goBack });
   }
   start(kind, { by_click: true });
 }

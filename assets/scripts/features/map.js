@@ -14,7 +14,7 @@ import { app } from "../server.js";
 
 const TEXT_HAS_CHANGED =
   "The loop is picked, but not measured: this map is of a text that you have since changed. " +
-  "Screen the new text for a map of its own. This one stays in History.";
+  "Estimate the map again, for a map of its own. This one stays in History.";
 
 // Each has the `key` of its panel, the `mapId` that was clicked, and the `controls` for its job.
 let waitingCells = [];

@@ -1,19 +1,25 @@
 // The strength slider that answers. Every strength was measured ahead, so a drag asks no server.
 import { set, values } from "../controls.js";
-import { on, onChange } from "../dom.js";
+import { byId, on, onChange } from "../dom.js";
 import { entries } from "../history.js";
 import { keepResultAs, start } from "../jobs.js";
 import { contentsOf } from "../panel-contents.js";
 import { entryAround, leaveHistory, onClick } from "../results.js";
 import { setUndoably } from "../undo.js";
+import { showPreview } from "./previewing.js";
 import { afterComparison, isUpToDate } from "./question.js";
 
 const KIND = "strengths";
+const LOOP_CONTROLS = ["source", "destination", "beta", "ramp"];
+/** A comparison follows once the slider has rested this long. */
+const REST_MILLISECONDS = 500;
 const SLIDER = ".strength-range input";
 const KEY_STEPS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
 
 /** The strength that each range shows, by the id of its entry. */
 const shownAlphas = new Map();
+
+let restTimer;
 
 const alphasOf = (range) => [...range.querySelectorAll(".reading")].map(alphaOf);
 const alphaOf = (element) => Number(element.dataset.alpha);
@@ -21,7 +27,7 @@ const idOf = (range) => range.closest("[data-entry]").dataset.entry;
 
 export function wire() {
   afterComparison(KIND, () => {
-    if (isOnePlainLoop() && !isUpToDate(KIND, ["source", "destination"])) start(KIND);
+    if (isOneLoop() && !isUpToDate(KIND, LOOP_CONTROLS)) start(KIND);
   });
   on("input", SLIDER, (slider) => moveTo(slider.closest(".strength-range"), slider.valueAsNumber));
   on("keydown", SLIDER, stepByKey);
@@ -43,19 +49,31 @@ export async function receiveResult(job, entry, html) {
   return true;
 }
 
-/** Says whether the setting is the paper's one loop with nothing else changed, as a range's is. */
-function isOnePlainLoop() {
-  const { method, other_loops: otherLoops, passes, beta, ramp } = values;
-  return method === "Fixed" && !otherLoops && passes === 1 && Number(beta) === 1 && ramp === 0;
+/** Says whether the setting is the paper's, of one loop and one extra pass, as a range's is. */
+function isOneLoop() {
+  return values.method === "Fixed" && !values.other_loops && values.passes === 1;
 }
 
-/** Shows the measured strength that is nearest, and in the panel makes it the setting. */
+/** Says whether a range is in its panel and of the present model, and so may set the controls. */
+const isLive = (range) => Boolean(range.closest("recirc-panel:not(.borrowed)"));
+
+/** Shows the measured strength that is nearest. In the panel, that becomes the setting. */
 function moveTo(range, wanted) {
   const distance = (alpha) => Math.abs(alpha - wanted);
   const [nearest] = alphasOf(range).sort((first, second) => distance(first) - distance(second));
   shownAlphas.set(idOf(range), nearest);
-  if (range.closest("recirc-panel")) set({ ...JSON.parse(range.dataset.setting), alpha: nearest });
+  if (isLive(range)) set({ ...JSON.parse(range.dataset.setting), alpha: nearest });
   show(range);
+  if (!range.closest("recirc-panel")) return;
+
+  const previewed = showPreview(idOf(range), range.querySelector(".reading.at").dataset.answer);
+  clearTimeout(restTimer);
+  if (previewed && isLive(range)) restTimer = setTimeout(catchUp, REST_MILLISECONDS);
+}
+
+/** Compares at the slider's strength, unless the visitor has gone on to something else. */
+function catchUp() {
+  if (byId("compare-panel").matches(".previewing")) start("compare", { previewed: true });
 }
 
 function stepByKey(slider, event) {
@@ -79,11 +97,12 @@ async function compareHere(button) {
 
 /** Returns the page's strength if this range has measured it, or else the one that it last showed. */
 function shownAlpha(range) {
-  const { source, destination } = JSON.parse(range.dataset.setting);
+  const { source, destination, alpha } = JSON.parse(range.dataset.setting);
   const isPicked = source === values.source && destination === values.destination;
-  const follows = isPicked && range.closest("recirc-panel") && !Number(range.dataset.opensOn);
+  const isOfSearch = range.querySelector("[data-compare-here]");
+  const follows = isPicked && isLive(range) && !isOfSearch;
   if (follows && alphasOf(range).includes(values.alpha)) return values.alpha;
-  return shownAlphas.get(idOf(range)) ?? Number(range.dataset.opensOn);
+  return shownAlphas.get(idOf(range)) ?? alpha;
 }
 
 function showAllRanges() {
@@ -98,5 +117,5 @@ function show(range) {
   }
   const slider = range.querySelector("input");
   slider.value = alpha;
-  slider.ariaValueText = range.querySelector(".reading.at p").textContent.trim();
+  slider.ariaValueText = range.querySelector(".reading.at").innerText;
 }

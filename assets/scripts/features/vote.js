@@ -14,17 +14,13 @@ import { ask } from "../server.js";
 const TAKE_BACK = "";
 const VOTES_BY_LETTER = { l: "left", r: "right", t: "tie" };
 // These keys scroll or edit elsewhere, so they count only while the focus is in the ballot.
-const VOTES_IN_BALLOT = {
-  ArrowLeft: "left",
-  ArrowRight: "right",
-  ArrowDown: "tie",
-  Backspace: TAKE_BACK,
-};
+const VOTES_IN_BALLOT = { ArrowLeft: "left", ArrowRight: "right", Backspace: TAKE_BACK };
 
 let isCasting = false;
 
 export function wire() {
   on("click", "[data-vote]", (button) => cast(button, button.dataset.vote));
+  on("click", "[data-reveal]", (button) => change(button, "reveal", {}));
   on("keydown", "body", (_, event) => voteByKey(event));
   onJobEnded("vote", (job) => {
     // Labelled answers would stand right below the ballot. They stay in History.
@@ -35,14 +31,19 @@ export function wire() {
 }
 
 /** Casts a vote on the ballot that an element stands in. */
-async function cast(element, vote) {
+function cast(element, vote) {
+  const isOnOffer = element.closest(".ballot").querySelector(`[data-vote="${vote}"]`);
+  if (isOnOffer) change(element, "vote", { vote: vote === TAKE_BACK ? null : vote });
+}
+
+/** Has this route of the server change the ballot that an element stands in. */
+async function change(element, route, parameters) {
   if (isCasting) return; // A second press would fall on a pair that nobody has seen.
   isCasting = true;
   const id = entryIdOf(element);
   const container = element.closest("recirc-panel, #beside");
   await attempt(async () => {
-    const parameters = { entry: await wholeEntry(id), vote: vote === TAKE_BACK ? null : vote };
-    const { entry, html } = await ask("vote", parameters);
+    const { entry, html } = await ask(route, { entry: await wholeEntry(id), ...parameters });
     await replace({ ...entry, html });
   });
   // This waits until the next pair is drawn.

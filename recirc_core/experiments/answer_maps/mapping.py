@@ -32,9 +32,8 @@ from recirc_core.settings import Recirculation, Strength
 LONG_PROMPT_TOKENS = 200
 # On a CPU the first batches are small, so that measured cells show soon.
 _FIRST_CPU_BATCHES = (4, 12, 32)
-# The page's maps begin at a strength that turns close answers, and write short ones.
-PAGE_STRENGTH = 0.25
-PAGE_ANSWER_TOKENS = 24
+# This turns close answers. The page maps at it where the setting has no strength to give.
+TELLING_STRENGTH = 0.25
 
 
 def answer_map(

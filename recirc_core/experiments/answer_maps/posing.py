@@ -25,6 +25,8 @@ from recirc_core.results.requests import Query
 from recirc_core.strings import clean
 
 END_OF_ANSWER = "(the end)"
+# An answer that is read as a sentence is followed for at most so many tokens.
+SENTENCE_TOKENS = 24
 
 
 class Asking(NamedTuple):
@@ -36,6 +38,11 @@ class Asking(NamedTuple):
     # The page reads an answer as a person does. It ends with its first sentence, and a contrast
     # with no lead is placed within it. Otherwise such a contrast is at the answer's first token.
     as_sentence: bool = False
+
+    @classmethod
+    def on_the_page(cls, query: Query, contrast: Contrast) -> "Asking":
+        length = min(query.max_new_tokens, SENTENCE_TOKENS)
+        return cls(query.model_copy(update={"max_new_tokens": length}), contrast, as_sentence=True)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 A *side* is a fixed loop, its no-feedback control, or None for the plain model.
 """
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from recirc_core.models.batching import Ids
 from recirc_core.models.generation import Continuation
 from recirc_core.models.multi_setting import memory_budget
 from recirc_core.models.tokenizer import TextStream
+from recirc_core.sentence_ends import SENTENCE_END, first_sentence
 
 Side = Intervention | None
 
@@ -32,14 +32,6 @@ _STATES_PER_TOKEN = 4
 _LOGIT_COPIES = 3
 # Finished answers leave a batch once they are this share of it, since that copies the cache.
 _FINISHED_SHARE = 0.25
-# A full stop ends a sentence if a space follows, unless it follows a list's number or an initial.
-_SENTENCE_END = re.compile(
-    r"""(?: [^\W\d]{2} | [^\d\s]\ \d+ | [)"”] ) [.!?]+ ["”)]? (?=\s)
-      | [。\N{FULLWIDTH EXCLAMATION MARK}\N{FULLWIDTH QUESTION MARK}]
-      | [^\s:] (?=\ *\n)
-    """,
-    re.VERBOSE,
-)
 
 
 class Probe(NamedTuple):
@@ -108,8 +100,7 @@ def read_sides(context: Context, probe: Probe, sides: Sequence[Side]) -> Steps[l
 def answer_text(model: Model, probe: Probe, ids: Sequence[int]) -> str:
     """Return an answer as `compare` spells it, or only its first sentence if the probe says so."""
     text = _whole_text(model, probe, ids)
-    end = _SENTENCE_END.search(text) if probe.one_sentence else None
-    return text[: end.end()] if end else text
+    return first_sentence(text) if probe.one_sentence else text
 
 
 def _whole_text(model: Model, probe: Probe, ids: Sequence[int]) -> str:
@@ -173,7 +164,7 @@ def _write(
     def stops(_: GenerationRequest, ids: list[int]) -> bool:
         if ids[-1] in model.stop_ids:
             return True
-        return probe.one_sentence and bool(_SENTENCE_END.search(model.tokenizer.decode(ids)))
+        return probe.one_sentence and bool(SENTENCE_END.search(model.tokenizer.decode(ids)))
 
     answers = [Continuation(probe.writing, stops, text.device) for _ in range(sides)]
     in_batch = answers

@@ -1,6 +1,6 @@
 """One loop's answer at many strengths, and the search for the gentlest setting that changes it."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
@@ -103,7 +103,7 @@ def _measure_range(
     question: PosedQuestion, loop: Recirculation, search: GentlestSearch | None
 ) -> Job[StrengthRange]:
     context = question.context
-    settings = _at_each(loop, sorted({*STRENGTHS, loop.alpha}))
+    settings = [replace(loop, alpha=alpha) for alpha in sorted({*STRENGTHS, loop.alpha})]
     sides = [as_intervention(setting) for setting in settings]
     controls = [side.without_feedback() for side in sides]
     counter = ProgressCounter("Measuring the strengths", 2 * len(sides))
@@ -125,6 +125,9 @@ def _measure_range(
         **question.about(),
         source=loop.source,
         destination=loop.destination,
+        alpha=loop.alpha,
+        beta=loop.beta,
+        ramp=loop.ramp,
         points=tuple(points),
         search=search,
     )
@@ -137,7 +140,3 @@ def _measure_range(
         for point, change in zip(points, changes, strict=True)
     ]
     return measured.model_copy(update={"points": tuple(points)})
-
-
-def _at_each(loop: Recirculation, alphas: Iterable[float]) -> list[Recirculation]:
-    return [Recirculation(loop.source, loop.destination, alpha) for alpha in alphas]

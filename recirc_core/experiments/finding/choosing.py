@@ -38,8 +38,13 @@ class Choice(NamedTuple):
     mean_slopes: Tensor  # [source, destination]
 
 
-def choose_setting(context: Context, items: Sequence[Item]) -> Job[Choice]:
-    """Return the best of the settings tried that does not break the model down."""
+def choose_setting(
+    context: Context, items: Sequence[Item], only_adding: bool = False
+) -> Job[Choice]:
+    """Return the best of the settings tried that does not break the model down.
+
+    With `only_adding`, no strength is below zero, as none is in the paper.
+    """
     context = context.in_float32()
     slopes, margins = yield from stage(_slopes_of(context, items), "", 0, 0.45)
     # An item that is safely right has little to gain, so the second ranking weighs it less.
@@ -48,6 +53,8 @@ def choose_setting(context: Context, items: Sequence[Item]) -> Job[Choice]:
     race = _Race(context, items)
     short_list = []
     for ranking in rankings:
+        if only_adding:
+            ranking = ranking.clamp(min=0)
         short_list += yield from stage(_steepest_unbroken(race, ranking), "", 0.45, 0.45)
     if not short_list:
         raise InputError("Every loop breaks this model down, even at a low strength.")

@@ -21,6 +21,7 @@ from recirc_core.results.requests import Query
 _MOST_IN_A_CLOSED_SET = 6
 # The right answer is weighed at so many places of the plain one, to find where it belongs.
 _PLACES_TRIED = 3
+_TOKENS_OF_A_PUZZLES_ANSWER = 10
 _GAP = "_"
 
 
@@ -37,7 +38,8 @@ class Item:
 
     - "mark": the answer that the side writes, by `writing`, is marked right.
     - "likelihood": the right answer is likelier than every rival.
-    - "next word": the right answer is what the side would write next.
+    - "first word": what the side writes begins with the right answer, and does not go on to name a
+      rival within that sentence, as "tea and coffee" would.
     """
 
     number: int
@@ -45,7 +47,7 @@ class Item:
     expected: tuple[str, ...]
     right: Option
     rivals: tuple[Option, ...]
-    judged_by: Literal["mark", "likelihood", "next word"]
+    judged_by: Literal["mark", "likelihood", "first word"]
     writing: GenerationRequest | None = None
 
     @property
@@ -64,7 +66,8 @@ def puzzle_item(model: Model, number: int, puzzle: Puzzle) -> Item:
         Option(word, LoglikelihoodRequest(prompt, ids[:length]))
         for word, ids in zip(words, spellings, strict=True)
     )
-    return Item(number, query.prompt, (puzzle.right,), right, (wrong,), "next word")
+    writing = GenerationRequest(prompt, _TOKENS_OF_A_PUZZLES_ANSWER)
+    return Item(number, query.prompt, (puzzle.right,), right, (wrong,), "first word", writing)
 
 
 def choice_item(model: Model, number: int, question: MultipleChoice, bos: bool) -> Item:

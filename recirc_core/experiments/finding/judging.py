@@ -1,5 +1,6 @@
 """How a setting does on some items, beside the plain model and the no-feedback control."""
 
+import re
 from collections.abc import Sequence
 
 from recirc_core.engine import Intervention, as_intervention
@@ -10,6 +11,7 @@ from recirc_core.jobs import Job, stage
 from recirc_core.marking import mark, mark_unfinished
 from recirc_core.results.findings import ItemResult, Outcome, Verdict
 from recirc_core.results.tasks import Accuracies
+from recirc_core.sentence_ends import first_sentence
 from recirc_core.settings import Recirculation
 from recirc_core.stats.accuracy import Reply, Trial, accuracies
 from recirc_core.stats.margins import mean_change
@@ -25,6 +27,7 @@ class Weighed:
         pairs = zip(item.rivals, rivals, strict=True)
         self.rival: Option
         self.rival, likeliest = max(pairs, key=lambda pair: pair[1].log_probability)
+        self.rival_is_greedy = likeliest.is_greedy
         self.margin = self.right.log_probability - likeliest.log_probability
 
 
@@ -79,23 +82,40 @@ def _result(
 
 def _outcomes(context: Context, items: Sequence[Item], side: Side) -> Job[list[Outcome]]:
     weighed = yield from stage(weigh(context, items, side), "", 0, 0.5)
-    writings = [item.writing for item in items if item.writing]
+    # An answer that begins with another word is wrong however it goes on, and need not be written.
+    writings = [
+        item.writing
+        for item, options in zip(items, weighed, strict=True)
+        if item.writing and (item.judged_by == "mark" or options.right.is_greedy)
+    ]
     written = yield from stage(run_generations(context, writings, side, "auto"), "", 0.5, 1)
 
     outcomes = []
     for item, options in zip(items, weighed, strict=True):
         answer = item.right.text if options.margin > 0 else options.rival.text
-        right: bool | None = options.margin > 0
-        if item.judged_by == "next word":
-            right = options.right.is_greedy
-        elif item.writing:
+        if item.judged_by == "first word" and not options.rival_is_greedy:
+            answer = ""  # It is some third word, unless it is written out below.
+        right: bool | None = item.judged_by == "likelihood" and options.margin > 0
+        if item.writing and item.writing in written:
             ids = written[item.writing]
             answer = context.model.tokenizer.decode(ids)
-            is_cut_off = len(ids) >= item.writing.max_new_tokens
-            marking = mark_unfinished if is_cut_off else mark
-            right = marking(answer, item.expected, item.prompt)
+            right = _is_right(item, answer, is_cut_off=len(ids) >= item.writing.max_new_tokens)
         outcomes.append(Outcome(margin=options.margin, answer=answer, right=right))
     return outcomes
+
+
+def _is_right(item: Item, answer: str, is_cut_off: bool) -> bool | None:
+    if item.judged_by == "first word":
+        return gives_only(answer, item.right.text, [rival.text for rival in item.rivals])
+    marking = mark_unfinished if is_cut_off else mark
+    return marking(answer, item.expected, item.prompt)
+
+
+def gives_only(answer: str, right: str, rivals: Sequence[str]) -> bool:
+    """Say whether an answer begins with the right word, and its first sentence names no rival."""
+    words = re.findall(r"\w+", first_sentence(answer).casefold())
+    names_a_rival = any(rival.casefold() in words for rival in rivals)
+    return words[:1] == [right.casefold()] and not names_a_rival
 
 
 def verdict_on(results: Sequence[ItemResult]) -> Verdict:

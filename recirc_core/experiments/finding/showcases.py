@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from recirc_core.data.examples import examples
 from recirc_core.data.showcase_tasks import Puzzle, ShowcaseTask, showcase_tasks
 from recirc_core.errors import InputError
-from recirc_core.experiments.answer_maps.mapping import PAGE_ANSWER_TOKENS, PAGE_STRENGTH, map_loops
+from recirc_core.experiments.answer_maps.mapping import map_loops
 from recirc_core.experiments.answer_maps.posing import Asking
+from recirc_core.experiments.answer_maps.strengths import strength_range
+from recirc_core.experiments.answers.compare import run_request
 from recirc_core.experiments.context import Context
 from recirc_core.experiments.finding.choosing import choose_setting
 from recirc_core.experiments.finding.items import Item, puzzle_item
 from recirc_core.experiments.finding.judging import judge, verdict_on
 from recirc_core.jobs import Job, stage
-from recirc_core.results.answer_maps import AnswerMap, Contrast
+from recirc_core.results.answer_maps import Contrast
 from recirc_core.results.findings import ItemResult
-from recirc_core.results.requests import Query
-from recirc_core.results.showcases import Showcase, Showcases
-from recirc_core.settings import Strength
+from recirc_core.results.requests import PAGE_ANSWER_TOKENS, Request
+from recirc_core.results.showcases import Recording, Showcase, Showcases
 from recirc_core.storage.showcases import check_can_save, save_showcases
 
 CHOOSING = 12
@@ -31,7 +31,7 @@ def showcases(
     balanced: Annotated[
         bool, "Seek more right answers on a task's two kinds of question together."
     ] = False,
-    save: Annotated[bool, "Offer those that hold on the page, with the map it opens on."] = False,
+    save: Annotated[bool, "Record those that hold, and offer them on the page."] = False,
 ) -> Job[Showcases]:
     """Seek effects that anyone can see, and check each on new questions. Run again, it resumes
     where it stopped."""
@@ -46,22 +46,44 @@ def showcases(
 
     tried = []
     for name in dict.fromkeys(task or tasks):
-        tried.append((yield from seek_showcase(context, tasks[name], balanced)))
+        showcase = yield from seek_showcase(context, tasks[name], balanced)
+        if save:
+            showcase = yield from recorded(context, showcase)
+        tried.append(showcase)
     found = Showcases(provenance=context.provenance(), tried=tuple(tried))
     if save:
-        first_map = yield from opening_map(context)
-        save_showcases(found.model_copy(update={"opening_map": first_map}))
+        save_showcases(found)
     return found
 
 
-def opening_map(context: Context) -> Job[AnswerMap]:
-    """Map the question that the page opens on, as the page itself would."""
-    prompt = examples()[0].prompt(context.model.tokenizer.chats)
-    asking = Asking(Query(prompt=prompt, max_new_tokens=PAGE_ANSWER_TOKENS), as_sentence=True)
-    return map_loops(context, asking, Strength(PAGE_STRENGTH))
+def recorded(context: Context, showcase: Showcase) -> Job[Showcase]:
+    """Add a recording of its example to a showcase that holds. Any other is returned as it is."""
+    if not (showcase.holds and showcase.example and showcase.contrast):
+        return showcase
+    setting = showcase.setting
+    query = showcase.example.model_copy(update={"max_new_tokens": PAGE_ANSWER_TOKENS})
+    asking = Asking.on_the_page(query, showcase.contrast)
+    label = f"Recording a showcase: {showcase.title}"
+    run = yield from stage(
+        run_request(context, Request(**dict(query), setting=setting)), label, 0, 0
+    )
+    found = yield from stage(map_loops(context, asking, setting.strength), label, 0, 0.9)
+    strengths = yield from stage(strength_range(context, asking, setting), label, 0.9, 1)
+    recording = Recording(run=run, answer_map=found, strengths=strengths)
+    return showcase.model_copy(update={"recording": recording})
 
 
 def seek_showcase(context: Context, task: ShowcaseTask, balanced: bool = False) -> Job[Showcase]:
+    """Try the loops that add their source, as the paper's do. If none holds, try either sign."""
+    adding = yield from _try_task(context, task, balanced, only_adding=True)
+    if adding.holds:
+        return adding
+    return (yield from _try_task(context, task, balanced, only_adding=False))
+
+
+def _try_task(
+    context: Context, task: ShowcaseTask, balanced: bool, only_adding: bool
+) -> Job[Showcase]:
     """Choose a setting on a few of the task's questions, and judge it on new ones of both kinds."""
     aims = task.puzzles("aim", CHOOSING + HELD_OUT)
     mirrors = task.puzzles("mirror", CHOOSING + HELD_OUT)
@@ -72,7 +94,9 @@ def seek_showcase(context: Context, task: ShowcaseTask, balanced: bool = False) 
         return [puzzle_item(context.model, number, puzzle) for number, puzzle in enumerate(puzzles)]
 
     label = f"Seeking a showcase: {task.title}"
-    choice = yield from stage(choose_setting(context, items_of(choosers)), label, 0, 0.6)
+    choice = yield from stage(
+        choose_setting(context, items_of(choosers), only_adding), label, 0, 0.6
+    )
     results = yield from stage(judge(context, items_of(held_out), choice.setting), label, 0.6, 1)
     on_aim = results if balanced else results[:HELD_OUT]
 
@@ -95,7 +119,10 @@ def seek_showcase(context: Context, task: ShowcaseTask, balanced: bool = False) 
 
 
 def _clearest_gain(results: Sequence[ItemResult]) -> ItemResult | None:
-    """Return the item that only the setting gets right and that is furthest from a tie."""
+    """Of the items that only the setting gets right, return the easiest to read.
+
+    There the plain model gives the rival, the new answer is short, and neither is near a tie.
+    """
     gains = [
         result
         for result in results
@@ -103,6 +130,10 @@ def _clearest_gain(results: Sequence[ItemResult]) -> ItemResult | None:
         and not result.plain.right
         and not (result.control and result.control.right)
     ]
-    return max(
-        gains, key=lambda gain: min(-gain.plain.margin, gain.recirculated.margin), default=None
-    )
+
+    def clarity(gain: ItemResult) -> tuple[bool, int, float]:
+        words = len(gain.recirculated.answer.split())
+        distance_from_tie = min(-gain.plain.margin, gain.recirculated.margin)
+        return gain.plain.answer == gain.rival, -words, distance_from_tie
+
+    return max(gains, key=clarity, default=None)

@@ -193,7 +193,8 @@ def _colour_axis(limit: float, findings: _Findings) -> dict[str, Any]:
         "xpad": 0,
         "tickvals": [-limit, 0, limit],
         "ticktext": [f"≤ −{limit:g}%<br>better", "0", f"≥ +{limit:g}%<br>worse"],
-        "title": {"text": "Squares:" if findings.slopes else "", "font_size": 11},
+        # The empty line leaves room for the top label, whose two lines reach above the bar.
+        "title": {"text": "Squares:<br> " if findings.slopes else "", "font_size": 11},
     }
     return {
         "cmin": -limit,

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from recirc_core.present import sentences
+from recirc_core.present import leads, sentences
 from recirc_core.present.summary import (
     PAPER,
     Summary,
@@ -30,7 +30,16 @@ def corpora_summary(result: Corpora) -> Summary:
         conditions=conditions,
         paper=PAPER["experiments"]["corpora"],
         warnings=_warnings(result, longest),
+        lead=_lead(result),
     )
+
+
+def _lead(result: Corpora) -> str:
+    """Word the result on one text, which is all that the page measures."""
+    row, *others = result.rows
+    if others:
+        return ""
+    return leads.prediction(row.with_bos, row.temperature, row.control)
 
 
 def _headline(result: Corpora) -> str:

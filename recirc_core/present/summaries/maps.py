@@ -9,7 +9,7 @@ from itertools import compress
 
 import pandas as pd
 
-from recirc_core.present import sentences
+from recirc_core.present import leads, sentences
 from recirc_core.present.summary import PAPER, LayerMap, Summary
 from recirc_core.results.maps import Cell, Looping, Screen, Slope, Sweep
 from recirc_core.stats.discoveries import reliable_cells, reliable_slopes
@@ -86,10 +86,15 @@ def looping_summary(result: Looping) -> Summary:
             f"{_median_change(result.recirculation)} with recirculation "
             f"and {_median_change(result.looping)} with looping."
         )
+        lead = (
+            f"A typical loop makes the model predict this text {_typical(result.recirculation)}, "
+            f"and merely running the same layers twice makes it {_typical(result.looping)}."
+        )
         rows = [_method_row(method, sweeps[method]) for method in sweeps]
         tables = {"Help and harm count only beyond noise.": pd.DataFrame(rows)}
     else:
         headline = sentences.too_short()
+        lead = leads.TOO_SHORT
         tables = {}
     conditions = (
         f"Strength {sweep.alpha:g}, {sentences.machine(sweep.provenance)}. "
@@ -102,8 +107,13 @@ def looping_summary(result: Looping) -> Summary:
         conditions=conditions,
         paper=PAPER["experiments"]["looping"],
         warnings=sentences.sweep_warnings(sweep),
+        lead=lead,
         charts=[LayerMap(method, detail, sweeps[method]) for method in sweeps],
     )
+
+
+def _typical(sweep: Sweep) -> str:
+    return leads.size_of(statistics.median(cell.change_percent for cell in sweep.cells))
 
 
 def _method_row(method: str, sweep: Sweep) -> dict[str, object]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from recirc_core.present import sentences
+from recirc_core.present.findings import counts
 from recirc_core.present.summary import (
     PAPER,
     LayerMap,
@@ -55,8 +56,22 @@ def task_summary(result: TaskResult) -> Summary:
         conditions=_conditions(result),
         paper=_result_in_paper(result.task),
         warnings=_warnings(result),
+        lead=_lead(result),
         panel=("experiment.flipped", result),
     )
+
+
+def _lead(result: TaskResult) -> str:
+    plain, recirculated = counts(result)
+    scores = (
+        f"With the loop, the model got {recirculated:,} of {result.items:,} right, "
+        f"and without it {plain:,}"
+    )
+    if result.at_chance:
+        return f"{scores}, but it does no better than guessing here, so that says little."
+    if result.beyond_noise:
+        return f"{scores}, a difference that is more than chance explains."
+    return f"{scores}, so there is no difference that chance would not explain."
 
 
 def task_map_summary(result: TaskMap) -> Summary:
@@ -79,7 +94,9 @@ def task_map_summary(result: TaskMap) -> Summary:
         sweep=result.heatmap,
         limit=_FULL_COLOUR_POINTS,
     )
-    return replace(summary, headline=headline, charts=[chart])
+    on_which = "on new questions" if result.held_out else "on the questions that chose it"
+    lead = f"The best of {count_of(len(cells), 'loop')} was tried {on_which}. {summary.lead}"
+    return replace(summary, headline=headline, lead=lead, charts=[chart])
 
 
 def _table(result: TaskResult) -> pd.DataFrame:

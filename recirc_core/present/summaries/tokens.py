@@ -96,8 +96,9 @@ def _word_class_finding(differences: Mapping[str, Effect]) -> str:
     better = ", ".join(name for name in reliable if differences[name].helps)
     worse = ", ".join(name for name in reliable if differences[name].harms)
     return (
-        f"Word classes that did better than random tokens, beyond noise: {better or 'none'}. "
-        f"Worse: {worse or 'none'}."
+        f"Kinds of word that gain more from a second pass than random words do, beyond chance: "
+        f"{better or 'none'}. "
+        f"Kinds that gain less: {worse or 'none'}."
     )
 
 

@@ -54,6 +54,7 @@ class Form:
         self._drafts: list[str] = []
         self._undoable: list[str] = []
         self._shortcut_menus: dict[str, gr.Dropdown] = {}
+        self._folds: dict[str, gr.Accordion] = {}
         self._tab_groups: dict[str, gr.Tabs] = {}
         self._tabs: dict[str, list[gr.Tab]] = {}
         self._current_tabs: dict[str, str] = {}  # those that are being laid out, by group
@@ -112,6 +113,14 @@ class Form:
         self.previews[name] = preview
         slot(f"{name}-preview")
 
+    def fold(self, name: str, label: str) -> gr.Accordion:
+        """Return a context for controls that are one click away. Once opened, it stays open."""
+        element_id = f"{name}-fold"
+        self._folds[element_id] = gr.Accordion(
+            label, open=False, elem_id=element_id, elem_classes="controls-fold"
+        )
+        return self._folds[element_id]
+
     def tabs(self, group: str, lay_outs: Mapping[str, Callable[[], None]]) -> None:
         """Add a row of tabs, one for each label. The open label is kept as the control `group`."""
         self._tabs[group] = []
@@ -143,14 +152,14 @@ class Form:
 
     def start_on(self, event: Any, kind: str, flag: str = "") -> None:
         """Start a feature's job on a component's event, such as `box.submit`."""
-        self.started_by_script(kind)
+        self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
         overrides = {flag: True} if flag else {}
         script = f"() => recirc.start('{kind}', {json.dumps(overrides)})"
         self._start_events.append((event, script))
 
     def started_by_script(self, kind: str) -> None:
-        """Note that a feature's jobs belong to the tabs that are being laid out."""
-        self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
+        """Note that a feature's jobs belong to these tabs, wherever any button of its stands."""
+        self.tabs_of_kind[kind] = dict(self._current_tabs)
 
     def describe(self) -> dict[str, Any]:
         """Return all that the scripts need to know of the controls. They keep it in `app`."""
@@ -167,6 +176,7 @@ class Form:
             "steps": self._number_steps,
             "menus": self.menus | tab_menus,
             "buttons": {name: button.value for name, button in self.buttons.items()},
+            "folds": list(self._folds),
             "previews": previews,
         }
 
@@ -181,7 +191,12 @@ class Form:
         for menu in self._shortcut_menus.values():
             _run_in_browser(menu.input, "(values) => recirc.set(JSON.parse(values))", inputs=menu)
 
-        components = self._controls | self._shortcut_menus | self._tab_groups | self.buttons
+        for name, fold in self._folds.items():
+            _run_in_browser(fold.expand, f"() => recirc.setFold('{name}', true)")
+            _run_in_browser(fold.collapse, f"() => recirc.setFold('{name}', false)")
+
+        components = self._controls | self._shortcut_menus | self.buttons
+        components |= self._tab_groups | self._folds
         script = f"() => recirc.updates({json.dumps(list(components))})"
         _run_in_browser(bridge.redraw, script, outputs=list(components.values()))
 

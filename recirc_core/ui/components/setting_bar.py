@@ -1,4 +1,4 @@
-"""The model and the setting, which stand above the tabs because they apply in all.
+"""The model and the setting, which apply in all tabs. The button Settings shows them.
 
 The setting is the choice of loops and strengths, or of a trained mixer in their place.
 """
@@ -12,19 +12,20 @@ from recirc_core.ui.components.widgets import html, menu
 
 def setting_bar(form: Form) -> None:
     defaults = values_of_setting(form.catalog.default.settings[0].setting)
-    with gr.Row(elem_id="setting"):
-        _main_controls(form, defaults)
-    with gr.Row(elem_id="about-setting"):
-        html("shell.about_setting")
-        html("shell.setting_buttons", scale=0)
-    with gr.Row(elem_id="more-setting"):
-        _more_of_the_setting(form, defaults)
-        _reading_options(form)
+    with gr.Row(elem_id="settings"):
+        with gr.Column(scale=6, min_width=280):
+            with gr.Row(elem_id="setting"):
+                _main_controls(form, defaults)
+            html("shell.about_setting")
+            with gr.Row(elem_id="more-setting"):
+                _more_of_the_setting(form, defaults)
+                _reading_options(form)
+        html("shell.slot", "diagram", scale=1, min_width=150)
 
 
 def _main_controls(form: Form, defaults: Values) -> None:
     catalog = form.catalog
-    models = menu(catalog.names, value=catalog.default.name, label="Model", min_width=280, scale=5)
+    models = menu(catalog.names, value=catalog.default.name, label="Model", min_width=260, scale=5)
     # The catalog checks a model's name, with a better message.
     form.add("model", models, checks_choice=False)
     methods = gr.Radio([FIXED, ADAPTIVE], value=FIXED, label="Mixing", min_width=205, scale=0)
@@ -33,7 +34,6 @@ def _main_controls(form: Form, defaults: Values) -> None:
     form.number("source", defaults["source"], label="Source", min_width=84, scale=0)
     form.number("destination", defaults["destination"], label="Destination", min_width=104, scale=0)
     form.number("alpha", defaults["alpha"], step=0.01, label="Strength", min_width=84, scale=0)
-    html("shell.strength_slider", elem_id="strength-slider", scale=3, min_width=120)
 
     # server/status.py fills these two menus for the chosen model.
     form.shortcut_menu("preset", menu([], label="Preset", min_width=200, scale=4, interactive=True))
@@ -48,7 +48,7 @@ def _more_of_the_setting(form: Form, defaults: Values) -> None:
     hint = "Tokens over which the strength grows from zero."
     form.number("ramp", defaults["ramp"], label="Ramp", info=hint)
 
-    hint = "Each as source:destination:strength. “Add a loop”, under the map, fills this in."
+    hint = "Each as source:destination:strength. “Add a loop” fills this in."
     other_loops = gr.Textbox(defaults["other_loops"], max_lines=1, label="Other loops", info=hint)
     form.add("other_loops", other_loops, is_draft=False)
 

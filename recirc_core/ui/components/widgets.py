@@ -17,6 +17,11 @@ def html(macro: str, *arguments: object, **options: Any) -> gr.HTML:
     return gr.HTML(render(macro, *arguments), js_on_load=None, apply_default_css=False, **options)
 
 
+def intro(question: str, text: str) -> gr.HTML:
+    """Add the words that a tab opens with: the question that it answers, and how."""
+    return html("page.intro", question, text)
+
+
 def slot(name: str) -> gr.HTML:
     """Add a place for HTML that follows the controls, which a feature's `slots` fills."""
     return html("shell.slot", name)

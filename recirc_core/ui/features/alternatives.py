@@ -30,7 +30,6 @@ def alternatives(entry: Entry, side: Side, index: NonNegativeInt) -> str:
     stem = "".join(pieces[start:index])
     others = [stem + text for text in _likeliest_at(run, side, index) if text != pieces[index]]
     values = values_of_request(entry.label.model, run.request) | values_of_contrast(word)
-    values |= {"tab": "Compare", "map_tab": QUESTION_TAB}
     return render("answer_map.alternatives", word.against, others, values)
 
 

@@ -27,7 +27,7 @@ from recirc_core.serving.service import Service
 from recirc_core.storage.files import parse_record
 from recirc_core.ui.components.answer_options import answer_options, system_prompt
 from recirc_core.ui.components.form import Form
-from recirc_core.ui.components.widgets import panel, slot, text_area
+from recirc_core.ui.components.widgets import intro, panel, slot, text_area
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.feature import Feature, Section, Traits, json_download
 from recirc_core.ui.plan import JobRequest, Plan
@@ -40,21 +40,29 @@ VIEW = """
 {% import "chat.html" as chat %}
 {{ chat.conversation(result) if entry.finished else chat.unfinished_turn(result) }}
 """
+DETAILS = """
+{% import "chat.html" as chat %}
+{{ chat.details(result) }}
+"""
 
 
 def lay_out(form: Form) -> None:
+    intro(
+        "Talk to both at once",
+        "Each message goes to the plain model and to the one with the loop.",
+    )
     slot("chat-start")
-    with gr.Accordion("System prompt, answer length and randomness", open=False):
-        system_prompt(form, prefix="chat_")
-        answer_options(form, prefix="chat_", answer_tokens=ANSWER_TOKENS)
     panel("chat")
     with gr.Row(elem_classes="with-button"):
         hint = "Enter sends it to both sides. Shift+Enter makes a new line."
         box = text_area("", label="Message", placeholder=hint, lines=2, max_lines=8, scale=6)
         form.add("chat_message", box, offers_undo=True)
-        form.start_button("chat", "Send", min_width=120)
+        form.start_button("chat", "Send", min_width=110)
     slot("transcript")
-    form.add("chat_forgets", gr.Checkbox(False, label=MAY_FORGET, container=False))
+    with form.fold("chat-options", "System prompt, answer length and randomness"):
+        system_prompt(form, prefix="chat_")
+        answer_options(form, prefix="chat_", answer_tokens=ANSWER_TOKENS)
+        form.add("chat_forgets", gr.Checkbox(False, label=MAY_FORGET, container=False))
 
 
 def plan(controls: ControlValues, job_request: JobRequest) -> Plan:
@@ -154,7 +162,9 @@ def rewind(entry: Entry, turns: NonNegativeInt) -> dict[str, Any]:
     shorter = conversation.first(turns)
     if not (shorter.turns or shorter.opening):
         return {"entry": None, "message": message}
-    return {"entry": conversation_entry(shorter, entry.controls), "message": message}
+    branch = conversation_entry(shorter, entry.controls)
+    named = branch.model_copy(update={"name": f"Branch at turn {turns + 1}"})
+    return {"entry": named, "message": message}
 
 
 def pick(service: Service, entry: Entry, side: Side | None) -> dict[str, Any]:
@@ -170,6 +180,7 @@ CHAT = Feature(
     result=Conversation,
     partial_result=Turn,
     view=VIEW,
+    details=DETAILS,
     sections=[Section("Chat", lay_out, position=10)],
     downloads=json_download("conversation"),
     traits=Traits(appends=True, resumable=False, script="chat.js"),

@@ -3,96 +3,77 @@
 The two sides are the plain and the recirculated model. Surprise is a token's loss.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import gradio as gr
 
 from recirc_core.data.examples import examples, harmful_setting
+from recirc_core.errors import InputError
 from recirc_core.experiments.answers.answering import MAX_PROMPT_TOKENS
-from recirc_core.present.control_values import (
-    Values,
-    values_of_contrast,
-    values_of_query,
-    values_of_request,
-    values_of_setting,
-)
+from recirc_core.present.control_values import values_of_request, values_of_setting
 from recirc_core.present.labels import run_label
 from recirc_core.present.tables import to_csv, token_table
 from recirc_core.present.templates import render
 from recirc_core.results.answers import Answers
 from recirc_core.results.history import Entry
-from recirc_core.results.requests import DEFAULT_ANSWER_TOKENS, MAX_PROMPT_CHARACTERS, Request
+from recirc_core.results.requests import MAX_PROMPT_CHARACTERS, PAGE_ANSWER_TOKENS, Request
 from recirc_core.results.runs import Run
 from recirc_core.results.showcases import Showcase
-from recirc_core.serving.catalog import Catalog, ModelInfo
+from recirc_core.serving.catalog import FALLBACK, Catalog
+from recirc_core.storage.showcases import shipped_showcases
 from recirc_core.ui.components.answer_options import answer_options, system_prompt
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.components.widgets import html, panel, slot, text_area
 from recirc_core.ui.controls import ControlValues
-from recirc_core.ui.feature import Feature, Section, Traits
-from recirc_core.ui.features.alternatives import QUESTION_TAB
+from recirc_core.ui.feature import Feature, Section, Traits, Updates
+from recirc_core.ui.opening import SHOWCASE, recording_on_show, showcases_of, values_of_showcase
 from recirc_core.ui.plan import JobRequest, Plan
-from recirc_core.ui.results.drawing import link_to
+from recirc_core.ui.results.drawing import chats, link_to
 from recirc_core.ui.results.entries import content_id
 
+# The label of the prompt's box, by whether the model chats.
+_PROMPT_LABELS = {True: "Your question", False: "The start of a text, for the model to continue"}
+
 VIEW = """
-{% import "result.html" as runs %}
-{% import "score.html" as scores %}
-{% if not entry.finished %}
-  {{ runs.answers(result, finished=false) }}
+{% import "comparison.html" as comparison %}
+{% if entry.finished %}
+  {{ comparison.story(result, showcase, as_markdown) }}
 {% else %}
-  {% set request = result.request %}
-  <p class="verdict">{{ sentences.parting(request, result.answers) | explained }}</p>
-  {{ runs.answers(result.answers, request, can_pick=not request.messages) }}
-  {{ warnings(sentences.run_warnings(result)) }}
-  {% if request.answer_start %}
-    <p class="actions">
-      <span class="hint">Both sides were given the dotted words.</span>
-      <button class="small" data-example='{"answer_start": ""}'
-        data-only-now="{}">Let them start by themselves</button>
-    </p>
-  {% endif %}
-  {% if transcript_in(request.prompt) %}
-    <p class="actions">
-      <span class="hint">The prompt looks like a conversation, and was read as one message.</span>
-      <button class="small"
-        data-transcript='{{ request.prompt | tojson }}'>Import it into Chat as turns</button>
-    </p>
-  {% endif %}
-  {{ runs.fork(result.fork, result.answers) }}
-  {{ runs.odds(result.choices) }}
-  <h3>Surprise, token by token</h3>
-  {{ scores.whole(result.score) }}
-  {{ runs.timing(result) }}
-  {{ runs.prompt(result) }}
-  {{ runs.link(link) }}
+  {{ comparison.so_far(result, entry.controls.get("answer_start") or "", as_markdown) }}
+{% endif %}
+"""
+DETAILS = """
+{% import "comparison.html" as comparison %}
+{% if entry.finished %}
+  {{ comparison.details(result, showcase, link) }}
 {% endif %}
 """
 
 
 def lay_out(form: Form) -> None:
-    first_prompt = examples()[0].prompt(form.catalog.default.chats)
+    model = form.catalog.default
     with gr.Row(elem_id="prompt-row"):
-        box = text_area(first_prompt, label="Prompt", lines=2, max_lines=4, scale=6, min_width=260)
-        form.add("prompt", box, offers_undo=True)
-        form.start_button("compare", "Compare", min_width=120)
+        prompt = examples()[0].prompt(model.chats)
+        label = _PROMPT_LABELS[model.chats]
+        box = text_area(prompt, label=label, lines=2, max_lines=4, scale=6, min_width=240)
+        form.add("prompt", box, called="question", offers_undo=True)
+        form.start_button("compare", "Compare", min_width=110)
         form.start_on(box.submit, "compare")
-    slot("showcases")
+    form.add(SHOWCASE, gr.Textbox("", label="Showcase", visible="hidden"), is_draft=False)
     slot("examples")
-    label = "System prompt, answer length and randomness"
-    with gr.Accordion(label, open=False, elem_id="answer-options"):
-        _lay_out_options(form)
     panel("compare")
 
 
-def _lay_out_options(form: Form) -> None:
-    system_prompt(form, prefix="")
-    answer_options(form, prefix="", answer_tokens=DEFAULT_ANSWER_TOKENS)
-    hint = "Both sides go on from these words. A click on another likely token fills this in."
-    form.add("answer_start", text_area("", label="Start of the answer", info=hint))
-    label = "Also time reading the prompt token by token (the exact prefill)"
-    form.add("time_exact", gr.Checkbox(False, label=label))
-    html("page.limits", MAX_PROMPT_TOKENS, MAX_PROMPT_CHARACTERS)
+def lay_out_options(form: Form) -> None:
+    with form.fold("answer-options", "System prompt, answer length and randomness"):
+        system_prompt(form, prefix="")
+        answer_options(form, prefix="", answer_tokens=PAGE_ANSWER_TOKENS)
+        hint = "Both sides go on from these words. A click on another likely token fills this in."
+        form.add("answer_start", text_area("", label="Start of the answer", info=hint))
+        label = "Also time reading the prompt token by token (the exact prefill)"
+        form.add("time_exact", gr.Checkbox(False, label=label))
+        html("page.limits", MAX_PROMPT_TOKENS, MAX_PROMPT_CHARACTERS)
 
 
 def plan(controls: ControlValues, _: JobRequest) -> Plan:
@@ -121,34 +102,44 @@ def run_entry(run: Run) -> Entry:
     )
 
 
-def _stored_example(model: ModelInfo) -> Entry | None:
-    return run_entry(model.example) if model.example else None
+def _stored_example(controls: ControlValues) -> Entry | None:
+    recording = recording_on_show(controls)
+    run = recording.run if recording else controls.model().example
+    return run_entry(run) if run else None
 
 
-def _link(catalog: Catalog, entry: Entry, result: Run | Answers) -> dict[str, Any]:
-    if not isinstance(result, Run):
-        return {}
-    return {"link": link_to(catalog, entry.label.model, result.request)}
+def _view_values(catalog: Catalog, entry: Entry, result: Run | Answers) -> dict[str, Any]:
+    values: dict[str, Any] = {"as_markdown": chats(catalog, entry)}
+    if isinstance(result, Run):
+        values["link"] = link_to(catalog, entry.label.model, result.request)
+        values["showcase"] = _showcase_of(catalog, entry.label.model, result.request)
+    return values
+
+
+def _showcase_of(catalog: Catalog, model: str, request: Request) -> Showcase | None:
+    """Return the showcase whose example and setting a request has, if there is one."""
+    showcases = shipped_showcases(FALLBACK) if model == FALLBACK else None
+    with suppress(InputError):
+        showcases = catalog.info(model).showcases
+    for showcase in showcases.recorded if showcases else ():
+        if showcase.recording and showcase.recording.run.request == request:
+            return showcase
+    return None
 
 
 def _example_buttons(controls: ControlValues) -> dict[str, str]:
     model = controls.model()
+    showcases = [
+        (showcase.title, values_of_showcase(model, showcase))
+        for showcase in showcases_of(model).recorded
+    ]
     prompts = [(example, example.prompt(model.chats)) for example in examples()]
     harmful = values_of_setting(harmful_setting(model.layers))
-    showcases = model.showcases.holding if model.showcases else []
-    chips = [(showcase, _values_of_showcase(showcase)) for showcase in showcases]
-    return {
-        "examples": render("page.examples", prompts, harmful),
-        "showcases": render("finding.showcases", chips) if chips else "",
-    }
+    return {"examples": render("page.examples", showcases, prompts, harmful)}
 
 
-def _values_of_showcase(showcase: Showcase) -> Values:
-    """Return the values with which the page asks a showcase's example, and maps it."""
-    values = values_of_setting(showcase.setting) | {"map_alpha": showcase.setting.alpha}
-    if showcase.example and showcase.contrast:
-        values |= values_of_query(showcase.example) | values_of_contrast(showcase.contrast)
-    return values | {"map_tab": QUESTION_TAB}
+def _prompt_label(controls: ControlValues) -> Updates:
+    return {"prompt": {"label": _PROMPT_LABELS[controls.model().chats]}}
 
 
 COMPARE = Feature(
@@ -158,15 +149,20 @@ COMPARE = Feature(
     result=Run,
     partial_result=Answers,
     view=VIEW,
-    view_values=_link,
-    sections=[Section("Compare: prompt", lay_out, position=10)],
+    details=DETAILS,
+    view_values=_view_values,
+    sections=[
+        Section("Compare: prompt", lay_out, position=10),
+        Section("Compare: prompt", lay_out_options, position=15),
+    ],
     downloads={
         "Tokens (CSV)": lambda run: ("tokens.csv", to_csv(token_table(run.score))),
         "Run (JSON)": lambda run: ("run.json", run.model_dump_json()),
     },
     traits=Traits(
-        replaces_running=True, resumable=False, stored_name="Stored example", script="compare.js"
+        replaces_running=True, resumable=False, stored_name="Recorded example", script="compare.js"
     ),
     stored=_stored_example,
     slots=_example_buttons,
+    updates=_prompt_label,
 )

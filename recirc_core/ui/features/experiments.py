@@ -21,7 +21,7 @@ from recirc_core.results.history import Entry, ExperimentResult
 from recirc_core.serving.catalog import Catalog
 from recirc_core.settings import Strength
 from recirc_core.ui.components.form import Form
-from recirc_core.ui.components.widgets import panel, slot
+from recirc_core.ui.components.widgets import intro, panel, slot
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.feature import Feature, Section, Traits, Updates
 from recirc_core.ui.plan import JobRequest, Plan, plan_on_dataset
@@ -30,16 +30,20 @@ from recirc_core.ui.texts import OWN_TEXT_INPUT, chosen_dataset, text_chooser
 _LAYERS_IN_A_COARSE_MAP = 8
 
 VIEW = """
-{% import "experiment.html" as experiments %}
-{{ experiments.summary(summary) }}
+{{ lead(summary.lead or summary.headline) }}
+{{ warnings(summary.warnings) }}
 <div class="charts">
   {% for figure in summaries.summary_figures(summary, entry.layers) %}
-    {{ chart(figure, "A chart of the table above") }}
+    {{ chart(figure, "A chart of the figures under Details") }}
   {% endfor %}
 </div>
 {% if summary.panel %}
   {{ macro(*summary.panel) }}
 {% endif %}
+"""
+DETAILS = """
+{% import "experiment.html" as experiments %}
+{{ experiments.details(summary) }}
 """
 
 
@@ -54,12 +58,15 @@ def page_entries() -> dict[str, tuple[Experiment, PageEntry]]:
 
 
 def lay_out(form: Form) -> None:
+    intro(
+        "Repeat the paper's experiments", "Each runs here at a small size, with the present loop."
+    )
     titles = list(page_entries())
     form.add("experiment", gr.Radio(titles, value=titles[0], label="Experiment"))
     slot("experiment")
-    with gr.Row(elem_classes="starts"):
+    form.start_button("experiment", "Run this experiment", elem_classes="first-step")
+    with form.fold("experiment-options", "Which text"):
         text_chooser(form, "experiment_text")
-        form.start_button("experiment", "Run this experiment")
     panel("experiment")
 
 
@@ -167,6 +174,7 @@ EXPERIMENT = Feature(
     plan=plan,
     result=ExperimentResult,
     view=VIEW,
+    details=DETAILS,
     view_values=_summary,
     sections=[Section("Lab", lay_out, subtab="Experiments", position=30)],
     downloads={"Result (JSON)": _json_file, "Table (CSV)": _csv_file},

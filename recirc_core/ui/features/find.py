@@ -21,6 +21,9 @@ VIEW = """
 {% import "finding.html" as finding %}
 {{ finding.whole(result) }}
 """
+DETAILS = """
+<p>{{ findings.evidence(result) | join(" ") | explained }}</p>
+"""
 
 
 def plan(controls: ControlValues, _: JobRequest) -> Plan:
@@ -49,6 +52,7 @@ FIND = Feature(
     plan=plan,
     result=Finding,
     view=VIEW,
+    details=DETAILS,
     downloads={
         "Questions (CSV)": lambda finding: ("questions.csv", to_csv(item_table(finding))),
         "Mean map (CSV)": lambda finding: ("mean-map.csv", to_csv(mean_map_table(finding))),

@@ -20,7 +20,7 @@ from recirc_core.experiments.inside.passage import checked_text
 from recirc_core.experiments.inside.ripple import ripple
 from recirc_core.experiments.inside.tour import tour
 from recirc_core.jobs import Job
-from recirc_core.present.control_values import VIEWS, linked_view, values_of_setting
+from recirc_core.present.control_values import VIEWS, linked_view
 from recirc_core.present.labels import view_label
 from recirc_core.present.templates import render
 from recirc_core.results.history import Entry
@@ -28,9 +28,10 @@ from recirc_core.results.inside import Lens, LensCell, Ripple, Tour
 from recirc_core.results.measured import Measured
 from recirc_core.results.requests import Request
 from recirc_core.results.senses import SenseReading, word_ends
-from recirc_core.serving.catalog import Catalog, ModelInfo
+from recirc_core.serving.catalog import FALLBACK, Catalog
+from recirc_core.storage.tours import shipped_tour
 from recirc_core.ui.components.form import Form
-from recirc_core.ui.components.widgets import html, panel, text_area
+from recirc_core.ui.components.widgets import html, intro, panel, text_area
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.feature import Feature, Section, Traits, json_download
 from recirc_core.ui.plan import JobRequest, Plan
@@ -43,8 +44,12 @@ _MEANINGS = {1: "First", 2: "Second"}
 # Each view is drawn by the macro of its kind in inside.html.
 VIEW = """
 {% import "inside.html" as views %}
-{% import "result.html" as runs %}
 {{ views[entry.kind](result) }}
+"""
+DETAILS = """
+{% import "inside.html" as views %}
+{% import "result.html" as runs %}
+{{ views.details(entry.kind, result) }}
 {{ runs.link(link) }}
 """
 
@@ -53,7 +58,7 @@ def _lay_out_text(form: Form) -> None:
     # The style sheet moves this between the row of subtabs and their content.
     with gr.Column(elem_id="inside-input"):
         example = bundled_words()[0].senses[0].example
-        label = "Text to look into (read as it stands, with no chat template)"
+        label = "Text to look into"
         box = text_area(example, label=label, lines=1, max_lines=4)
         form.add("inside_text", box, called="text", offers_undo=True)
         # A click on a token sets this to the index of one of its characters.
@@ -63,15 +68,18 @@ def _lay_out_text(form: Form) -> None:
 
 def _lay_out_tour(form: Form) -> None:
     panel("tour")
-    label = "Measure the tour with the model and setting above"
-    form.start_button("tour", label, variant="secondary", size="md")
+    label = "Measure the tour with your model and loop"
+    form.start_button("tour", label, variant="secondary", size="md", elem_classes="first-step")
 
 
 def _lay_out_meter(form: Form) -> None:
-    with gr.Row(elem_id="meter-row"):
-        form.start_button("meter", "Show which meaning the model holds", min_width=300)
-        with gr.Column(min_width=300), gr.Accordion("Add a word of your own", open=False):
-            _lay_out_own_word(form)
+    intro(
+        "Which meaning does the model have in mind?",
+        "For a word such as “bank”, this reads the meaning at each layer, on both passes.",
+    )
+    form.start_button("meter", "Show which meaning the model holds", elem_classes="first-step")
+    with form.fold("own-word", "Add a word of your own"):
+        _lay_out_own_word(form)
     panel("meter")
 
 
@@ -90,12 +98,21 @@ def _lay_out_own_word(form: Form) -> None:
 
 
 def _lay_out_lens(form: Form) -> None:
-    form.start_button("lens", "Show what each layer would predict")
+    intro(
+        "What would each layer say next?",
+        "This reads out a guess at the next word from every layer, as if the model stopped there.",
+    )
+    form.start_button("lens", "Show what each layer would predict", elem_classes="first-step")
     panel("lens")
 
 
 def _lay_out_ripple(form: Form) -> None:
-    form.start_button("ripple", "Show one word's effect on the later ones")
+    intro(
+        "How far does one second pass reach?",
+        "Only one word gets the loop, and later ones light up as they become likelier or less so.",
+    )
+    label = "Show one word's effect on the later ones"
+    form.start_button("ripple", label, elem_classes="first-step")
     panel("ripple")
 
 
@@ -171,18 +188,15 @@ def _link(catalog: Catalog, entry: Entry, result: Measured) -> dict[str, Any]:
     return {"link": link_to(catalog, entry.label.model, request, view)}
 
 
-def _stored_tour(model: ModelInfo) -> Entry | None:
-    if model.tour is None:
-        return None
-    name = model.tour.provenance.model
-    result = model.tour.model_dump_json()
-    return Entry(
-        id=content_id(result),
-        kind="tour",
-        label=view_label("tour", name, model.tour.setting),
-        controls={"model": name} | values_of_setting(model.tour.setting),
-        result=result,
-    )
+def _stored_tour(controls: ControlValues) -> Entry:
+    """Return the model's tour, or the fallback's until it has one.
+
+    A tour explains the method, at a setting of its own. So it depends on none of the controls.
+    """
+    stored = controls.model().tour or shipped_tour(FALLBACK)
+    result = stored.model_dump_json()
+    label = view_label("tour", stored.provenance.model, stored.setting)
+    return Entry(id=content_id(result), kind="tour", label=label, result=result)
 
 
 TOUR = Feature(
@@ -191,9 +205,10 @@ TOUR = Feature(
     plan=plan_tour,
     result=Tour,
     view=VIEW,
+    details=DETAILS,
     view_values=_link,
     sections=[Section("Look inside", _lay_out_tour, subtab="Tour", position=10)],
-    traits=Traits(stored_name="Measured earlier, on this model", script="inside.js"),
+    traits=Traits(stored_name="Recorded tour", script="inside.js"),
     stored=_stored_tour,
 )
 METER = Feature(
@@ -202,6 +217,7 @@ METER = Feature(
     plan=plan_meter,
     result=SenseReading,
     view=VIEW,
+    details=DETAILS,
     view_values=_link,
     sections=[
         Section("Look inside", _lay_out_text),  # The lens and the ripple read it too.
@@ -216,6 +232,7 @@ LENS = Feature(
     plan=plan_lens,
     result=Lens,
     view=VIEW,
+    details=DETAILS,
     view_values=_link,
     sections=[Section("Look inside", _lay_out_lens, subtab="Lens", position=30)],
     downloads=json_download("lens"),
@@ -228,6 +245,7 @@ RIPPLE = Feature(
     plan=plan_ripple,
     result=Ripple,
     view=VIEW,
+    details=DETAILS,
     view_values=_link,
     sections=[Section("Look inside", _lay_out_ripple, subtab="Ripple", position=40)],
     downloads=json_download("ripple"),

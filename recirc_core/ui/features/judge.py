@@ -22,11 +22,12 @@ from recirc_core.present.tables import list_table, to_csv
 from recirc_core.results.conversations import Side
 from recirc_core.results.history import Entry, Label
 from recirc_core.results.lists import Ballot, PromptList, Vote
+from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.service import Service
 from recirc_core.strings import count_of
 from recirc_core.ui.components.answer_options import answer_options
 from recirc_core.ui.components.form import Form
-from recirc_core.ui.components.widgets import html, menu, panel, slot
+from recirc_core.ui.components.widgets import intro, menu, panel, slot
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.feature import Feature, Section, Traits, json_download
 from recirc_core.ui.features.prompt_lists import (
@@ -40,37 +41,53 @@ from recirc_core.ui.features.prompt_lists import (
     settings_to_try,
 )
 from recirc_core.ui.plan import JobRequest, Plan
-from recirc_core.ui.results.drawing import entry_with_html
+from recirc_core.ui.results.drawing import chats, entry_with_html
 from recirc_core.ui.results.entries import content_id, result_as, result_of, with_result
 
 LIST_VIEW = """
 {% import "judge.html" as judge %}
-{{ judge.labelled(result, entry.finished) }}
+{{ judge.labelled(result, entry.finished, as_markdown) }}
+"""
+LIST_DETAILS = """
+{% import "judge.html" as judge %}
+{{ judge.details(result) }}
 """
 VOTE_VIEW = """
 {% import "judge.html" as judge %}
 {% if not entry.finished %}
   {{ judge.preparing(result.listed) }}
 {% elif result.is_over %}
-  {{ judge.reveal(result, result.listed) }}
+  {{ judge.reveal(result, result.listed, as_markdown) }}
+{% elif result.has_every_vote %}
+  {{ judge.before_reveal(result) }}
 {% else %}
-  {{ judge.pair(result, result.listed) }}
+  {{ judge.pair(result, result.listed, as_markdown) }}
+{% endif %}
+"""
+VOTE_DETAILS = """
+{% import "judge.html" as judge %}
+{% if entry.finished and result.is_over %}
+  {{ judge.details(result.listed, result) }}
 {% endif %}
 """
 
 
 def lay_out(form: Form) -> None:
-    html("judge.about")
+    intro(
+        "Is it better?",
+        "Both sides answer a list of questions. In a blind vote you pick the better answer of each "
+        "pair without knowing whose it is, so vote before you look at the labelled answers.",
+    )
     lay_out_list(form)
-    with gr.Accordion("Answer length, randomness and the number of pairs", open=False):
-        answer_options(form, prefix="list_", answer_tokens=DEFAULT_LIST_ANSWER_TOKENS)
-        form.add("vote_pairs", _pairs_menu())
-    form.add(KEPT_SETTINGS, gr.Textbox("", label="Settings", visible="hidden"), is_draft=False)
-    slot("list-settings")
-    with gr.Row():
+    with gr.Row(elem_classes="first-step"):
         form.start_button("vote", "Start a blind vote")
         form.start_button("list", "Show all answers, labelled", variant="secondary")
         form.start_button("find", "Find a setting for these questions", variant="secondary")
+    with form.fold("list-options", "Several settings, answer length and randomness"):
+        form.add(KEPT_SETTINGS, gr.Textbox("", label="Settings", visible="hidden"), is_draft=False)
+        slot("list-settings")
+        answer_options(form, prefix="list_", answer_tokens=DEFAULT_LIST_ANSWER_TOKENS)
+        form.add("vote_pairs", _pairs_menu())
     panel("find")
     panel("vote")
     panel("list")
@@ -150,8 +167,16 @@ def vote(service: Service, entry: Entry, vote: Vote | None) -> dict[str, Any]:
     ballot = result_as(entry, Ballot)
     if ballot.is_over:
         raise InputError("This vote is over.")
+    if vote and ballot.has_every_vote:
+        raise InputError("Every pair has its vote. Show the result, or take the last one back.")
     votes = ballot.votes[:-1] if vote is None else (*ballot.votes, vote)
-    ballot = ballot.model_copy(update={"votes": votes})
+    changes = {"votes": votes, "awaits_reveal": len(votes) == len(ballot.pairs)}
+    return entry_with_html(service.catalog, with_result(entry, ballot.model_copy(update=changes)))
+
+
+def reveal(service: Service, entry: Entry) -> dict[str, Any]:
+    """End a vote whose every pair has been voted on."""
+    ballot = result_as(entry, Ballot).model_copy(update={"awaits_reveal": False})
     return entry_with_html(service.catalog, with_result(entry, ballot))
 
 
@@ -168,6 +193,10 @@ def mark(
     marked = prompt_list.with_mark(row, side, right)
     result = result.with_list(marked) if is_revealed_vote else marked
     return entry_with_html(service.catalog, with_result(entry, result))
+
+
+def _as_markdown(catalog: Catalog, entry: Entry, _: object) -> dict[str, Any]:
+    return {"as_markdown": chats(catalog, entry)}
 
 
 def _list_csv(prompt_list: PromptList) -> tuple[str, str]:
@@ -188,6 +217,8 @@ LIST = Feature(
     plan=plan_list,
     result=PromptList,
     view=LIST_VIEW,
+    details=LIST_DETAILS,
+    view_values=_as_markdown,
     sections=[Section("Judge", lay_out, position=10)],  # The vote and find.py share it.
     downloads={"Table (CSV)": _list_csv},
     traits=replace(_TRAITS, script="list.js"),
@@ -201,10 +232,12 @@ VOTE = Feature(
     plan=plan_vote,
     result=Ballot,
     view=VOTE_VIEW,
+    details=VOTE_DETAILS,
+    view_values=_as_markdown,
     downloads={"Table (CSV)": _vote_csv} | json_download("vote"),
     # Any file would give the sides away.
     may_download=lambda entry, ballot: entry.finished and ballot.is_over,
     traits=replace(_TRAITS, script="vote.js"),
     large_controls=PROMPTS_INPUT.large_controls,
-    calls=[vote],
+    calls=[vote, reveal],
 )

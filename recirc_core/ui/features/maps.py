@@ -7,8 +7,6 @@ once, from the slope of perplexity at strength zero, and is much quicker.
 from functools import partial
 from typing import Any
 
-import gradio as gr
-
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.errors import InputError
 from recirc_core.experiments.maps.screen import PASSES_IN_A_SCREEN
@@ -24,7 +22,7 @@ from recirc_core.present.labels import map_label
 from recirc_core.present.tables import cell_table, to_csv
 from recirc_core.results.history import Entry, Label
 from recirc_core.results.maps import Sweep
-from recirc_core.serving.catalog import Catalog, ModelInfo
+from recirc_core.serving.catalog import Catalog
 from recirc_core.settings import Recirculation
 from recirc_core.ui.components.form import Form
 from recirc_core.ui.components.widgets import panel, slot, token_count_menu
@@ -38,13 +36,18 @@ from recirc_core.ui.texts import OWN_TEXT_INPUT, chosen_dataset, text_chooser
 QUICK_MAP_TOKENS = 256
 TOKENS_FOR_A_CELL = [QUICK_MAP_TOKENS, 512, 1024, 4096]
 _TOKENS_FOR_A_SCREEN = [1024, QUICK_SCREEN_TOKENS, 16384, 65536]
-_SCREEN_LABEL = "Screen the whole map"
+_SCREEN_LABEL = "Estimate the whole map"
 
 VIEW = """
 {% import "maps.html" as maps %}
 {% set figure = heatmap.layer_map(entry.layers, result, settings) %}
+{{ lead("Blue loops help the model to predict ordinary text, and orange ones hinder it.") }}
 {{ chart(figure, "Map of loops. The boxes Source and Destination pick one too.") }}
 {{ maps.about_map(result, entry) }}
+"""
+DETAILS = """
+{% import "maps.html" as maps %}
+{{ maps.how_to_read(result) }}
 """
 
 
@@ -53,15 +56,15 @@ def lay_out(form: Form) -> None:
     slot("add-loop")
     form.start_button("map", _SCREEN_LABEL, variant="secondary", size="md", flag="screen")
     form.start_button("map", "Measure every cell", variant="secondary", size="md")
-    with gr.Accordion("What to screen or measure it on", open=False):
+    with form.fold("map-options", "Which text, and how much"):
         text_chooser(form, "map_text")
-        hint = "More text means less noise, and a longer wait."
-        sizes = token_count_menu("Text to screen", _TOKENS_FOR_A_SCREEN, QUICK_SCREEN_TOKENS, hint)
+        hint = "More text means less luck, and a longer wait."
+        label = "Text to estimate the map on"
+        sizes = token_count_menu(label, _TOKENS_FOR_A_SCREEN, QUICK_SCREEN_TOKENS, hint)
         form.add("screen_budget", sizes, called="length")
         label = "Text to measure every cell on"
         sizes = token_count_menu(label, TOKENS_FOR_A_CELL, QUICK_MAP_TOKENS, hint)
         form.add("map_budget", sizes, called="length")
-    slot("diagram")
 
 
 def plan(controls: ControlValues, job_request: JobRequest) -> Plan:
@@ -124,7 +127,8 @@ def presets_to_mark(catalog: Catalog, entry: Entry, _: object) -> dict[str, Any]
         return {"settings": []}
 
 
-def _stored_map(model: ModelInfo) -> Entry:
+def _stored_map(controls: ControlValues) -> Entry:
+    model = controls.model()
     return map_entry(model.name, model.layers, model.heatmap, finished=not model.lacks_heatmap)
 
 
@@ -159,6 +163,7 @@ MAP = Feature(
     plan=plan,
     result=Sweep | None,
     view=VIEW,
+    details=DETAILS,
     view_values=presets_to_mark,
     sections=[Section("Compare: map", lay_out, subtab="Ordinary text", position=10)],
     downloads={"Cells (CSV)": lambda measured: ("heatmap.csv", to_csv(cell_table(measured)))},

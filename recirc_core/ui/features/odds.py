@@ -29,39 +29,41 @@ _NO_SAMPLING = {"max_new_tokens": 1, **GREEDY._asdict()}
 
 VIEW = """
 {% import "result.html" as runs %}
-{% set setting = result.request.setting %}
+{{ lead(leads.odds(result.choices)) }}
 {{ runs.odds(result.choices) }}
-{% if result.request.messages %}
-  <p class="hint">
-    Both sides read the same history here: the plain side's, or the one that you picked.
-  </p>
-{% endif %}
 {{ warnings(sentences.warnings(result.provenance, result.request.bos)) }}
 {% if result.curve %}
   {{ chart(odds_plot(result), "Each possible answer's probability at each strength") }}
-  <p class="hint">
+{% endif %}
+"""
+DETAILS = """
+{% set setting = result.request.setting %}
+<p class="hint">
+  {{ sentences.HOW_ODDS_ARE_COUNTED | explained }}
+  One prompt is an anecdote: try a list, under Judge.
+  {% if result.request.messages %}
+    Both sides read the same history here: the plain side's, or the one that you picked.
+  {% endif %}
+  {% if result.curve %}
     A loop that pushes toward an answer lifts its line to the right of zero.
-    One prompt is an anecdote: try a list, under Judge.
     {% if loops_of(setting) | rejectattr("beta", "in", [1, "convex"]) | list %}
       With your beta, a strength of zero is not the plain model.
     {% endif %}
     {% if setting.loops is defined %}
       The strength is that of the strongest loop, and the others are scaled with it.
     {% endif %}
-  </p>
-{% endif %}
+  {% endif %}
+</p>
 """
 
 
 def lay_out(form: Form, prefix: str) -> None:
-    with gr.Row(elem_classes="with-button"):
+    with (
+        form.fold(f"{prefix}odds", "How likely is each of several answers?"),
+        gr.Row(elem_classes="with-button"),
+    ):
         box = text_area(
-            "",
-            label="Possible answers, one on each line",
-            info="To see how the odds moved, even if the answers are the same.",
-            placeholder="Yes\nNo",
-            lines=2,
-            scale=6,
+            "", label="Possible answers, one on each line", placeholder="Yes\nNo", lines=2, scale=6
         )
         form.add(f"{prefix}choices", box, called="possible answers")
         form.start_button(f"{prefix}odds", "Show the odds", variant="secondary", min_width=120)
@@ -106,6 +108,7 @@ ODDS = Feature(
     plan=plan_for_prompt,
     result=Odds,
     view=VIEW,
+    details=DETAILS,
     sections=[Section("Compare: prompt", partial(lay_out, prefix=""), position=20)],
     downloads=json_download("odds"),
     traits=Traits(replaces_running=True),

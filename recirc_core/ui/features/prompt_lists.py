@@ -30,10 +30,13 @@ from recirc_core.ui.texts import TextInput
 MOST_PROMPTS = 100
 MOST_SETTINGS = 4
 OWN_LIST = "Your own list"
-BUNDLED_LISTS: dict[str, Callable[[], Sequence[Question]]] = {
-    "Support questions": support_questions,
-    "Conversations that test memory": example_conversations,
-    "Small puzzles": puzzle_questions,
+SUPPORT = "Support questions"
+PUZZLES = "Small puzzles"
+# Each of these is told whether the model chats.
+BUNDLED_LISTS: dict[str, Callable[[bool], Sequence[Question]]] = {
+    SUPPORT: lambda _: support_questions(),
+    "Conversations that test memory": lambda _: example_conversations(),
+    PUZZLES: puzzle_questions,
 }
 PROMPTS_INPUT = TextInput("list", unit="prompt", most_rows=MOST_PROMPTS)
 # These two controls are hidden, and buttons set them. The first names the column of right answers.
@@ -49,11 +52,13 @@ class ChosenList(NamedTuple):
 
 
 def lay_out_list(form: Form) -> None:
-    hint = "The bundled lists are model-written, and need a model that chats."
-    lists = gr.Radio([OWN_LIST, *BUNDLED_LISTS], value=OWN_LIST, label="List", info=hint)
-    form.add("list_source", lists)
+    hint = "The ready-made lists are model-written. The first two need a model that chats."
+    first = SUPPORT if form.catalog.default.chats else PUZZLES
+    lists = gr.Radio([*BUNDLED_LISTS, OWN_LIST], value=first, label="Questions", info=hint)
+    form.add("list_source", lists, called="list")
     with gr.Column(elem_id="own-list"):
-        PROMPTS_INPUT.lay_out(form, "Prompts, one on each line", called="prompts")
+        hint = "Type them, or paste cells from a spreadsheet."
+        PROMPTS_INPUT.lay_out(form, "Questions, one on each line", called="prompts", hint=hint)
         options = [PROMPTS_INPUT.column_control, PROMPTS_INPUT.encoding_control, EXPECTED_COLUMN]
         form.preview("list", Preview(_preview, PROMPTS_INPUT.large_controls, options))
         column = gr.Textbox("", label="Column of expected answers", visible="hidden")
@@ -67,7 +72,7 @@ def chosen_list(controls: ControlValues) -> ChosenList:
     """Return the bundled list that is chosen, or the visitor's pasted prompts and files."""
     source = controls["list_source"]
     if source != OWN_LIST:
-        questions = list(BUNDLED_LISTS[source]())
+        questions = list(BUNDLED_LISTS[source](controls.model().chats))
         return ChosenList(questions, f"{len(questions)} {source.lower()} (model-written)", [])
 
     lists = [question_list for _, question_list in _own_lists(controls)]

@@ -14,7 +14,7 @@ from recirc_core.results.history import Entry
 from recirc_core.results.maps import Sweep
 from recirc_core.results.tuning import Tuning
 from recirc_core.ui.components.form import Form
-from recirc_core.ui.components.widgets import html, panel, slot, token_count_menu
+from recirc_core.ui.components.widgets import intro, panel, slot, token_count_menu
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.estimates import Estimate, button_update, tokens_available
 from recirc_core.ui.feature import Feature, Section, Traits, json_download
@@ -34,49 +34,69 @@ _IF_LONG_ENOUGH = (
 )
 
 SEARCH_VIEW = """
-{% import "maps.html" as maps %}
 {% if entry.finished %}
-  {{ maps.tuning(result) }}
+  {{ lead(leads.search(result)) }}
+  {{ warnings(tuning_sentences.tuning_warnings(result)) }}
   {% set values = dict(values_of_setting(result.setting), model=entry.label.model) %}
   {% set offer = "Use {}" if result.recommended else "Try {} anyway" %}
   <p class="actions">
     {{ set_button(offer.format(result.setting), values, "small strong") }}
     <button class="small" data-its-map>Show its map on Compare</button>
   </p>
-  {{ chart(curves.strength_plot(result.curve), "Change in perplexity at each strength") }}
 {% endif %}
 {% set measured = result.heatmap if entry.finished else result %}
 {{ chart(heatmap.layer_map(entry.layers, measured, settings), "Map of loops") }}
 """
-CURVE_VIEW = """
+SEARCH_DETAILS = """
 {% import "maps.html" as maps %}
 {% if entry.finished %}
-  {{ maps.curve(result) }}
+  {{ maps.tuning(result) }}
+  {{ chart(curves.strength_plot(result.curve), "Change in perplexity at each strength") }}
+{% endif %}
+"""
+CURVE_VIEW = """
+{% if entry.finished %}
+  {{ lead(leads.curve(result)) }}
+  {{ warnings(sentences.sweep_warnings(result)) }}
 {% endif %}
 {{ chart(curves.strength_plot(result), "Change in perplexity at each strength") }}
+<p class="hint">
+  {{ "Perplexity" | explained }} below zero is better. Where the grey band covers zero, the change
+  could be chance. <span class="on-page">Click a point to use its strength.</span>
+</p>
 """
 
 
 def lay_out(form: Form) -> None:
     with gr.Row():
-        text_chooser(form, "search_text")
-        label = "Text for each pair in the search"
-        hint = "The screen and the final test each read up to 16 times this."
-        sizes = token_count_menu(label, TOKENS_FOR_A_CELL, QUICK_MAP_TOKENS, hint)
-        form.add("search_budget", sizes, called="length")
-    with gr.Row():
         with gr.Column():
-            slot("search")
-            form.start_button("search", _SEARCH_LABEL)
+            intro(
+                "Which setting predicts ordinary text best?",
+                "The search tries every loop, and then judges the winner on text that it has not "
+                "seen. Often the honest answer is that none helps.",
+            )
+            form.start_button("search", _SEARCH_LABEL, elem_classes="first-step")
             panel("search")
         with gr.Column():
-            html("page.about_curve")
-            form.start_button("curve", "Draw the strength curve", variant="secondary")
+            intro("How strong should this loop be?", "Try the present loop at several strengths.")
+            form.start_button(
+                "curve", "Draw the strength curve", variant="secondary", elem_classes="first-step"
+            )
             panel("curve")
+    with form.fold("search-options", "Which text, and how much"):
+        with gr.Row():
+            text_chooser(form, "search_text")
+            label = "Text for each loop in the search"
+            hint = "Its first estimate and its final test each read up to 16 times this."
+            sizes = token_count_menu(label, TOKENS_FOR_A_CELL, QUICK_MAP_TOKENS, hint)
+            form.add("search_budget", sizes, called="length")
+        slot("search")
 
 
 def plan_search(controls: ControlValues, _: JobRequest) -> Plan:
     strength = controls.strength()
+    # The search only starts from this strength. Using its winner must not make it out of date.
+    controls.ignore("method", "alpha", "beta", "ramp")
     dataset = chosen_dataset(controls, "search_text")
     spec = partial(
         tune,
@@ -151,6 +171,7 @@ SEARCH = Feature(
     result=Tuning,
     partial_result=Sweep,
     view=SEARCH_VIEW,
+    details=SEARCH_DETAILS,
     view_values=presets_to_mark,
     # This section has the curve's button and panel too.
     sections=[Section("Lab", lay_out, subtab="Find a setting", position=20)],

@@ -30,7 +30,7 @@ from recirc_core.storage.files import read_bytes
 from recirc_core.storage.mixers import finished_training, unzip_mixer
 from recirc_core.training.config import MixerConfig, train_config
 from recirc_core.ui.components.form import Form
-from recirc_core.ui.components.widgets import html, menu, panel, token_count_menu
+from recirc_core.ui.components.widgets import html, intro, menu, panel, token_count_menu
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.estimates import Estimate, button_update
 from recirc_core.ui.feature import Feature, Section, Traits
@@ -41,10 +41,10 @@ from recirc_core.ui.texts import BUNDLED, OWN_TEXT_INPUT, own_dataset, text_choo
 _BEGAN_AGAIN = "The server no longer had the earlier steps, so the training began again."
 
 VIEW = """
-{% import "mixer.html" as mixers %}
 {% set mixer = result.mixer %}
 {% if mixer %}
-  {{ mixers.trained(mixer) }}
+  {{ lead(leads.training(mixer)) }}
+  {{ warnings(sentences.mixer_caveats(mixer)) }}
 {% endif %}
 {{ warnings(result.warnings) }}
 {% if mixer %}
@@ -55,26 +55,40 @@ VIEW = """
     <button class="small" data-save-mixer="{{ file }}">Download it (zip)</button>
   </p>
 {% endif %}
-<div class="charts">
-  {{ chart(training.loss_curve(result.curve, result.steps), "Training loss at each step") }}
-  {% if mixer and mixer.held_out %}
+{{ chart(training.loss_curve(result.curve, result.steps), "Training loss at each step") }}
+"""
+DETAILS = """
+{% import "mixer.html" as mixers %}
+{% set mixer = result.mixer %}
+{% if mixer %}
+  {{ mixers.trained(mixer) }}
+  {% if mixer.held_out %}
     {{ chart(training.by_position(mixer.held_out[0]), "Change in perplexity by position") }}
   {% endif %}
-</div>
+{% endif %}
 """
 
 
 def lay_out(form: Form) -> None:
     is_allowed = server_config().training
-    html("mixer.about_training" if is_allowed else "mixer.training_off")
-    with gr.Row(visible=is_allowed):
-        text_chooser(form, "train_text", label="Train on")
-        form.add("variant", _variant_menu())
-        hint = "Each reads four windows."
-        form.add("steps", menu([5, 15, 30, 60, 200], value=15, label="Steps", info=hint))
-        hint = "A gain seldom lasts beyond this length."
-        form.add("window", token_count_menu("Window", [64, 128, 512, 1024], value=128, info=hint))
-    form.start_button("train", "Train a mixer", visible=is_allowed)
+    intro(
+        "Can the strength be learnt?",
+        "A mixer is a small network that learns how much to loop back for each word, while the "
+        "model stays as it is. It is judged on text that it never saw.",
+    )
+    if not is_allowed:
+        html("mixer.training_off")
+    form.start_button("train", "Train a mixer", visible=is_allowed, elem_classes="first-step")
+    with gr.Column(visible=is_allowed), form.fold("train-options", "Which text, and for how long"):
+        with gr.Row():
+            text_chooser(form, "train_text", label="Train on")
+            form.add("variant", _variant_menu())
+            hint = "Each reads four windows."
+            form.add("steps", menu([5, 15, 30, 60, 200], value=15, label="Steps", info=hint))
+            hint = "The text that is read in one go. A gain seldom lasts beyond this length."
+            windows = token_count_menu("Window", [64, 128, 512, 1024], value=128, info=hint)
+            form.add("window", windows)
+        html("mixer.about_training")
     panel("train")
 
 
@@ -104,6 +118,8 @@ def _configs(controls: ControlValues) -> tuple[MixerConfig, TrainConfig]:
         "bos": bool(controls["bos"]),
     }
     source, destination = controls.pair()
+    # Using the new mixer must not make its own training out of date.
+    controls.ignore("method", "mixer")
     variant = controls["variant"]
     return MixerConfig(source, destination, variant), train_config(variant, **options)
 
@@ -187,6 +203,7 @@ TRAINING = Feature(
     plan=plan,
     result=Training,
     view=VIEW,
+    details=DETAILS,
     sections=[Section("Lab", lay_out, subtab="Train a mixer", position=40)],
     downloads={"Losses (CSV)": lambda result: ("losses.csv", to_csv(curve_table(result.curve)))},
     traits=Traits(keeps_checkpoints=True, script="training.js"),

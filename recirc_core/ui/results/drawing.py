@@ -23,7 +23,7 @@ from recirc_core.ui.feature import feature_of
 from recirc_core.ui.results.entries import result_of
 
 REPORT = "Report (HTML)"  # the download that every result has
-_VIEW_IMPORTS = '{% from "page.html" import chart, message, set_button, warnings %}'
+_VIEW_IMPORTS = '{% from "page.html" import chart, lead, message, set_button, warnings %}'
 _log = logging.getLogger(__name__)
 
 
@@ -38,11 +38,13 @@ def draw(catalog: Catalog, entry: Entry) -> str:
 def draw_view(entry: Entry, result: Any, downloads: Sequence[str] = (), **values: Any) -> str:
     """Draw a result that has been read already. `values` are the view's further variables."""
     feature = feature_of(entry)
-    body = _compiled(feature.view).render(entry=entry, result=result, **values).strip()
+    values |= {"entry": entry, "result": result}
+    body = _compiled(feature.view).render(values).strip()
     if feature.traits.appends and not entry.finished:
         return body  # It is shown under the result that it will join, which has the label.
-    # The view has escaped every value in the body.
-    return render("entry.labelled", entry, downloads, Markup(body))
+    details = _compiled(feature.details).render(values).strip()
+    # The views have escaped every value.
+    return render("entry.labelled", entry, downloads, Markup(body), Markup(details))
 
 
 def entry_with_html(catalog: Catalog, entry: Entry) -> dict[str, Any]:
@@ -66,6 +68,14 @@ def link_to(
         return {"page": server_config().space_page, "address": to_link(model, request, view)}
     except InputError as error:
         return {"problem": str(error)}
+
+
+def chats(catalog: Catalog, entry: Entry) -> bool:
+    """Say whether an entry's model is known to chat. Only such a one writes Markdown."""
+    try:
+        return catalog.info(entry.label.model).chats
+    except InputError:
+        return False
 
 
 def _downloads_of(entry: Entry, result: Any) -> list[str]:

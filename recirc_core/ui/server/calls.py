@@ -13,9 +13,9 @@ from pydantic.alias_generators import to_camel
 from recirc_core.data.examples import examples
 from recirc_core.errors import InputError
 from recirc_core.present.control_values import (
+    ANSWER_MAP,
     Values,
     values_of_request,
-    values_of_setting,
     values_of_view,
 )
 from recirc_core.results.history import Entry, History
@@ -31,6 +31,7 @@ from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.feature import Feature, all_features, all_large_controls
 from recirc_core.ui.features.compare import COMPARE
 from recirc_core.ui.features.inside import TOUR
+from recirc_core.ui.opening import opening_values, showcases_of, values_of_showcase
 from recirc_core.ui.plan import Visitor
 from recirc_core.ui.results import drawing
 from recirc_core.ui.results.tokens import token_details
@@ -59,6 +60,7 @@ class Calls:
             "largeControls": all_large_controls(),
             "largestUpload": MAX_MIXER_BYTES,
             "models": self._catalog.names,
+            "opening": opening_values(self._catalog.default),
             **self._form.describe(),
         }
 
@@ -81,7 +83,9 @@ class Calls:
         controls |= self._form.tabs_of_kind[kind]
         if kind == TOUR.kind:
             return {"controls": controls, "notice": ""}
-        button = self._form.buttons[f"start_{kind}"].value
+        # A comparison is followed by its map.
+        pressed = COMPARE.kind if kind == ANSWER_MAP else kind
+        button = self._form.buttons[f"start_{pressed}"].value
         notice = f"The link's model, setting and text are in place. To run it, press “{button}”."
         return {"controls": controls, "notice": notice}
 
@@ -98,7 +102,7 @@ class Calls:
         return COMPARE.kind, values_of_request(model, request) | {"time_exact": request.time_exact}
 
     def model(self, name: str, opening: bool) -> dict[str, Any]:
-        """Begin to load a model, and return its first setting and its examples' prompts.
+        """Begin to load a model, and return the values that it opens with and its examples.
 
         If the visitor is only `opening` the page, the model loads only if that unloads no other.
         """
@@ -107,8 +111,12 @@ class Calls:
             self._service.pool.preload(name)
         else:
             self._service.pool.request(name)
+        recorded = showcases_of(info).recorded
         return {
-            "setting": values_of_setting(info.settings[0].setting) | {"mixer": None},
+            "opening": opening_values(info),
+            "showcases": {
+                showcase.task: values_of_showcase(info, showcase) for showcase in recorded
+            },
             "prompts": [example.prompt(info.chats) for example in examples()],
         }
 

@@ -83,7 +83,10 @@ def _reply(call: Callable[..., object], arguments: dict[str, Any]) -> bytes:
     except Exception as error:
         # Whatever it was, the page must hear that waiting won't help.
         _log.exception("A call failed")
-        problem = f"Something went wrong on the server ({type(error).__name__})."
+        problem = (
+            f"Something went wrong on the server ({type(error).__name__}). "
+            "Try again, or reload the page: your work is kept."
+        )
     return to_json({"problem": problem})
 
 

@@ -18,7 +18,7 @@ from recirc_core.present.control_values import (
 from recirc_core.present.templates import problem, render
 from recirc_core.results.mixers import MixerCard
 from recirc_core.results.stored_settings import NamedSetting
-from recirc_core.serving.catalog import Catalog, ModelInfo, fits_model
+from recirc_core.serving.catalog import ModelInfo, fits_model
 from recirc_core.setting_parser import parse_loops
 from recirc_core.settings import MAX_LOOPS, FixedSetting, loops_of
 from recirc_core.ui.controls import ControlValues
@@ -28,6 +28,7 @@ from recirc_core.ui.results.drawing import entry_with_html
 # A visitor's mixer, with the name that they gave it, which may be empty.
 NamedMixer = tuple[str, MixerCard]
 _OWN_SETTING = "Your own setting"
+_NEEDS_MENDING = "The loop can't run. Open Settings to see why."
 _NO_VALUES = "{}"  # Choosing it in the menu of presets changes no control.
 
 
@@ -44,9 +45,9 @@ def page_status(
     # or a result that was finished in between would never be sent.
     is_changing = service.has_more_to_show(model.name)
     is_loading = service.state(model.name).phase == "loading"
-    stored = _stored_results(service.catalog, model, known_ids)
+    stored = _stored_results(controls, known_ids)
 
-    slots = {"model": _model_status(controls)} | _setting_slots(controls)
+    slots = _model_slots(controls) | _setting_slots(controls)
     updates: Updates = {
         "preset": _preset_menu(controls),
         "mixer": {"choices": mixer_menu(controls, own_mixers)},
@@ -66,25 +67,29 @@ def page_status(
 
 
 def _stored_results(
-    catalog: Catalog, model: ModelInfo, known_ids: Collection[str]
+    controls: ControlValues, known_ids: Collection[str]
 ) -> dict[str, dict[str, Any]]:
     """Return a model's ready-made results, by feature. A known one comes as its id alone."""
     stored = {}
     for kind, feature in all_features().items():
-        entry = feature.stored(model) if feature.stored else None
+        entry = feature.stored(controls) if feature.stored else None
         if entry is None:
             continue
         stored[kind] = {"id": entry.id}
         if entry.id not in known_ids:
-            stored[kind] |= entry_with_html(catalog, entry)
+            stored[kind] |= entry_with_html(controls.service.catalog, entry)
     return stored
 
 
-def _model_status(controls: ControlValues) -> str:
+def _model_slots(controls: ControlValues) -> dict[str, str]:
     catalog = controls.service.catalog
     model = controls.model()
     fallback_notice = catalog.notice if model is catalog.default else ""
-    return render("page.model_status", model, controls.service.state(model.name), fallback_notice)
+    state = controls.service.state(model.name)
+    return {
+        "model": render("page.model_status", model, state, fallback_notice),
+        "model-in-brief": render("page.model_in_brief", model, state, fallback_notice),
+    }
 
 
 def _setting_slots(controls: ControlValues) -> dict[str, str]:
@@ -93,10 +98,11 @@ def _setting_slots(controls: ControlValues) -> dict[str, str]:
     try:
         setting = controls.setting()
     except InputError as error:
-        return slots | {"origin": problem(str(error))}
+        return slots | {"origin": problem(str(error)), "setting-in-brief": _NEEDS_MENDING}
 
     model = controls.model()
     slots["diagram"] = render("diagram.stack", model.layers, setting)
+    slots["setting-in-brief"] = render("page.setting_in_brief", setting)
     if isinstance(setting, MixerCard):
         return slots | {"origin": render("mixer.summary", setting)}
 

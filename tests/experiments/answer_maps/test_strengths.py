@@ -65,7 +65,7 @@ def test_a_changed_answer_is_told_from_a_breakdown_and_from_the_controls(measure
 
     changed = {"answer": "new", "control_answer": measured.plain_answer, "perplexity_percent": 10}
     assert said(**changed).startswith("The answer changes.")
-    assert "with no feedback too" in said(**changed | {"control_answer": "new"})
+    assert "a dummy loop does that too" in said(**changed | {"control_answer": "new"})
     assert "broken down" in said(**changed | {"perplexity_percent": BROKEN_PERCENT})
 
 

@@ -15,6 +15,7 @@ from recirc_core.results.history import Entry, Label
 from recirc_core.results.lists import Answered, Ballot, PromptList
 from recirc_core.results.provenance import Provenance
 from recirc_core.results.requests import Request
+from recirc_core.serving.catalog import Catalog
 from recirc_core.stats.votes import Tally
 from recirc_core.ui.results.drawing import draw
 
@@ -80,19 +81,22 @@ def test_a_ballot_has_each_differing_prompt_once_in_a_random_order_and_on_a_rand
     assert sum(tally.losses for tally in tallies) == 0
     assert sum(tally.ties for tally in tallies) == 10
     for tally in tallies:
-        assert re.match("You found recirculation better.*98.3% exact", judging.vote_verdict(tally))
+        assert judging.vote_verdict(tally).startswith("You found recirculation better")
+        assert "98.3% exact" in judging.vote_interval(tally)
 
 
-def test_the_page_is_the_same_whichever_side_wrote_which_answer():
+def test_the_page_is_the_same_whichever_side_wrote_which_answer(checkpoint):
+    catalog = Catalog([checkpoint(chats=True)])
     original = list_of([answered(0, "apple", "an apple pie")])
     swapped = list_of([answered(0, "an apple pie", "apple")])
     pairs = ballot_of(original).pairs
 
     def page(prompt_list, finished=True, **changes):
         ballot = Ballot.sealing(prompt_list, *pairs).model_copy(update=changes)
-        label = Label(title="", model="")
+        label = Label(title="", model=catalog.default.name)
         result = ballot.model_dump_json()
-        return draw(None, Entry(id="a", kind="vote", label=label, result=result, finished=finished))
+        entry = Entry(id="a", kind="vote", label=label, result=result, finished=finished)
+        return draw(catalog, entry)
 
     assert page(original) == page(swapped)
     assert "data-download" not in page(original)
@@ -150,7 +154,7 @@ def test_pairs_that_several_settings_share_may_be_too_few_for_any():
     ],
 )
 def test_the_verdict_in_words(tally, words):
-    assert re.search(words, judging.vote_verdict(tally))
+    assert re.search(words, f"{judging.vote_verdict(tally)} {judging.vote_interval(tally)}")
 
 
 # These are the plain and the recirculated answer to a question whose right answer is 5.

@@ -3,6 +3,7 @@
 import pytest
 
 from recirc_core.data.showcase_tasks import showcase_tasks
+from recirc_core.experiments.finding.judging import gives_only
 from recirc_core.experiments.finding.showcases import CHOOSING, HELD_OUT
 from recirc_core.serving.catalog import FALLBACK
 from recirc_core.storage.showcases import stored_showcases
@@ -48,3 +49,17 @@ def test_the_command_reports_a_null_as_a_null_and_saves_it(recirc, checkpoint):
     assert tried.task == "moves"
     with pytest.raises(SystemExit, match="no task called 'chess'"):
         recirc("showcases", "--task", "chess")
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_right"),
+    [
+        (" milk.", True),
+        (" Milk, as she asked. The wine stays.", True),
+        (" milk and wine together", False),
+        (" milkshake.", False),
+        (" same milk.", False),
+    ],
+)
+def test_an_answer_that_names_both_words_is_not_right(answer, is_right):
+    assert gives_only(answer, "milk", ["wine"]) is is_right

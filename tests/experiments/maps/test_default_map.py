@@ -147,17 +147,14 @@ def test_the_screen_that_ships_passed_its_check():
 
 
 @pytest.mark.parametrize("rounding", [None, 0.1])
-def test_what_was_prepared_in_bfloat16_stands_only_if_it_counts_the_rounding(checkpoint, rounding):
+def test_a_tour_that_was_prepared_in_bfloat16_stands_only_if_it_counts_the_rounding(
+    checkpoint, rounding
+):
     def in_bfloat16(record, **changes):
         provenance = record.provenance.model_copy(update={"dtype": "bfloat16"})
         return record.model_copy(update={"provenance": provenance, **changes})
 
     shipped = preset_for(FALLBACK, 30)
-    score = in_bfloat16(shipped.example.score, token_rounding=rounding)
-    example = shipped.example.model_copy(update={"score": score})
-    save_preset(Preset(model="a/b", example=example), PREPARED)
-    assert bool(preset_for("a/b", 30).example) == bool(rounding)
-
     tour = stored_tour(FALLBACK, shipped.settings[1].setting, None)
     tour = in_bfloat16(tour, change=tour.change.model_copy(update={"rounding_percent": rounding}))
     with mock.patch("recirc_core.serving.catalog.stored_tour", return_value=tour):
