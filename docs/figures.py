@@ -144,7 +144,7 @@ def picture_lab(page: Page) -> None:
     save_region(page, "own-text.png", "#lab_tab", "#score-panel")
 
     open_panel(page, "experiment")
-    page.get_by_role("radio", name="Instruction game", exact=True).check()
+    page.get_by_role("radio", name="Following a rule", exact=True).check()
     run(page, "experiment")
     save_region(page, "experiment.png", "#experiment", "#experiment-panel")
 

@@ -36,6 +36,7 @@ class PageEntry(NamedTuple):
     about: str
     command: str  # The command that runs the experiment at full size.
     options: Mapping[str, object] = {}
+    plain_title: str = ""  # The list shows this, if the title is a term of art.
 
 
 @dataclass(frozen=True)

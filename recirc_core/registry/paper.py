@@ -39,6 +39,7 @@ declare(
     pages=[
         PageEntry(
             title="Perplexity over corpora",
+            plain_title="Predicting text",
             about="The paper's main table: how well the model predicts 1,536 tokens of text, "
             "with and without the loop, and what else might explain a gain.",
             command="recirc corpora FILE...",
@@ -75,6 +76,7 @@ declare(
     pages=[
         PageEntry(
             title="Looping control",
+            plain_title="Merely running layers twice",
             about="Would merely running the same layers twice do as well? "
             "Two coarse maps, on 256 tokens.",
             command="recirc looping FILE...",
@@ -90,6 +92,7 @@ declare(
     pages=[
         PageEntry(
             title="Instruction game",
+            plain_title="Following a rule",
             about="The model must say whether the fruit, or the animal, is the first word or the "
             "second. 200 of 800 trials.",
             command="recirc task instruction",
@@ -97,6 +100,7 @@ declare(
         ),
         PageEntry(
             title="Contextualization",
+            plain_title="Remembering a cue",
             about="A cue, up to five unrelated sentences, then two opposite questions. "
             "Both must be right. 36 of 720 items.",
             command="recirc task context",
@@ -104,12 +108,14 @@ declare(
         ),
         PageEntry(
             title="Heatmap on the instruction game",
+            plain_title="Following a rule, as a map",
             about="A coarse map of pairs, on 24 items each.",
             command="recirc task instruction --sweep",
             options={"name": "instruction", "limit": 24, "sweep": True},
         ),
         PageEntry(
             title="Heatmap on contextualization",
+            plain_title="Remembering a cue, as a map",
             about="A coarse map of pairs, on 9 items each.",
             command="recirc task context --sweep",
             options={"name": "context", "limit": 9, "sweep": True},
@@ -125,6 +131,7 @@ declare(
     pages=[
         PageEntry(
             title="Which tokens matter",
+            plain_title="Which words matter",
             about="Single tokens by distance and by position, and each part of speech, "
             "on 384 tokens of English.",
             command="recirc tokens FILE...",

@@ -104,7 +104,7 @@ def test_a_visitor_brings_a_mixer_to_another_server(visit, tiny_app, checkpoint,
         expect(box(later, "mixer")).to_have_value(re.compile("5→1"))
         assert compare(later, "The river bank").locator(".answers").text_content() == answers
         open_panel(later, "experiment")
-        later.get_by_role("radio", name="Looping control").check()
+        later.get_by_role("radio", name="Merely running layers twice").check()
         start(later, "experiment")
         expect(job_in(later, "experiment")).to_contain_text("needs a fixed strength")
         open_tab(later, "Compare")

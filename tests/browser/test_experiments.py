@@ -48,7 +48,7 @@ SIGNS = {
 
 
 def run_entry(page, title):
-    page.get_by_role("radio", name=title, exact=True).check()
+    page.locator(f"#experiment input[value='{title}']").check()
     expect(result(page, "experiment")).to_have_count(0)
     return run(page, "experiment")
 

@@ -117,5 +117,5 @@ function show(range) {
   }
   const slider = range.querySelector("input");
   slider.value = alpha;
-  slider.ariaValueText = range.querySelector(".reading.at").innerText;
+  slider.ariaValueText = range.querySelector(".reading.at").textContent.trim();
 }

@@ -48,7 +48,7 @@ def _more_of_the_setting(form: Form, defaults: Values) -> None:
     hint = "Tokens over which the strength grows from zero."
     form.number("ramp", defaults["ramp"], label="Ramp", info=hint)
 
-    hint = "Each as source:destination:strength. “Add a loop” fills this in."
+    hint = "Such as 14:4:0.05, for source, destination and strength."
     other_loops = gr.Textbox(defaults["other_loops"], max_lines=1, label="Other loops", info=hint)
     form.add("other_loops", other_loops, is_draft=False)
 

@@ -61,8 +61,8 @@ def lay_out(form: Form) -> None:
     intro(
         "Repeat the paper's experiments", "Each runs here at a small size, with the present loop."
     )
-    titles = list(page_entries())
-    form.add("experiment", gr.Radio(titles, value=titles[0], label="Experiment"))
+    choices = [(entry.plain_title or title, title) for title, (_, entry) in page_entries().items()]
+    form.add("experiment", gr.Radio(choices, value=next(iter(page_entries())), label="Experiment"))
     slot("experiment")
     form.start_button("experiment", "Run this experiment", elem_classes="first-step")
     with form.fold("experiment-options", "Which text"):
