@@ -6,10 +6,13 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 # The tests start Python many times, and each start would otherwise compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run quick test test-scripts lint figures browser debian-browser
+.PHONY: run demo quick test test-scripts lint figures browser debian-browser
 
 run: .venv/installed
 	$(BIN)/python app.py
+
+demo: .venv/installed
+	$(BIN)/recirc explorable --demo --out demo.html
 
 quick: .venv/installed-dev test-scripts
 	$(PYTEST) -m 'not slow' --ignore tests/browser

@@ -14,6 +14,7 @@ import pandas as pd
 import plotly.express as px
 from playwright.sync_api import Page, expect, sync_playwright
 
+from recirc_core.bench.explorable import chromium_path
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.paths import bundled
 from recirc_core.results.requests import Request
@@ -23,7 +24,6 @@ from recirc_core.storage.mixers import load_mixer
 from tests.browser.helpers import (
     box,
     choose,
-    chromium_path,
     history,
     open_panel,
     press,
@@ -111,7 +111,7 @@ def picture_chat(page: Page) -> None:
         expect(turns).to_have_count(number)
     save_region(page, "chat.png", "#chat-panel")
 
-    press(page, "A word's meaning, set turns ago")
+    press(page, "A word with two meanings")
     expect(turns).to_have_count(1)
     with opened(page, "chat_odds-fold"):
         run(page, "chat_odds")

@@ -62,7 +62,7 @@ def _serve(service: Service, port: int | None, logins: list[tuple[str, str]]) ->
         server_port=port,
         auth=logins or None,
         theme=_theme(),
-        css_paths=[assets / name for name in (*RESULT_STYLES, "style.css")],
+        css_paths=[assets / name for name in (*RESULT_STYLES, "frame.css", "style.css")],
         favicon_path=assets / "icon.svg",
         footer_links=["api", "settings"],
         app_kwargs={

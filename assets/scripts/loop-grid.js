@@ -1,6 +1,6 @@
 // A map of loops whose cells are buttons: reading a cell, moving over the cells by arrow keys, and
 // picking one. assets/templates/answer_map.html draws it. The whole map is one tab stop.
-import { values } from "./controls.js";
+// An explorable uses this file too, so it knows nothing of the controls or the server.
 import { on, onChange, setText } from "./dom.js";
 
 /** Each key's step, as a change of source and of destination. */
@@ -10,7 +10,8 @@ const pairOf = (button) => button.dataset.loop.split(" ").map(Number);
 const cellOf = (grid, source, destination) =>
   grid.querySelector(`[data-loop="${Number(source)} ${Number(destination)}"]`);
 
-export function wireLoopGrids() {
+/** `pickedIn(result)` returns the `source` and `destination` to outline on a map, or null. */
+export function wireLoopGrids(pickedIn) {
   for (const type of ["pointerover", "pointerout", "focusin", "focusout"]) {
     // The browser moves :hover and :focus only after it has sent the event.
     on(type, ".result:has(.loop-map)", (result) => setTimeout(() => showAttention(result)));
@@ -18,16 +19,15 @@ export function wireLoopGrids() {
   on("keydown", ".loop-grid", moveFocus);
   on("click", "recirc-panel [data-loop]", pickLoop);
   // A redrawn map has lost these marks, so this waits for the views that draw it.
-  onChange(() => queueMicrotask(markAllMaps));
+  onChange(() => queueMicrotask(() => markAllMaps(pickedIn)));
 }
 
-function markAllMaps() {
+function markAllMaps(pickedIn) {
   for (const grid of document.querySelectorAll(".loop-grid")) {
     const result = grid.closest(".result");
     grid.querySelector(".picked")?.classList.remove("picked");
-    if (result.dataset.model === values.model && values.method === "Fixed") {
-      cellOf(grid, values.source, values.destination)?.classList.add("picked");
-    }
+    const picked = pickedIn(result);
+    if (picked) cellOf(grid, picked.source, picked.destination)?.classList.add("picked");
     showAttention(result);
   }
 }
@@ -63,6 +63,6 @@ function pickLoop(button) {
   const [source, destination] = pairOf(button);
   const setting = JSON.parse(result.querySelector(".loop-map").dataset.setting);
   const detail = { method: "Fixed", source, destination, ...setting };
-  // loop-picking.js hears this, as it hears a click on a chart.
+  // A click on a chart sends the same event.
   result.dispatchEvent(new CustomEvent("recirc-pick", { detail, bubbles: true }));
 }

@@ -45,3 +45,9 @@ function presentLoops() {
   const otherLoops = values.other_loops.split(",").map((loop) => loop.split(":").map(Number));
   return [[values.source, values.destination], ...otherLoops];
 }
+
+/** Returns the controls' loop if it is one that this result's map could show, or else null. */
+export function pickedLoopIn(result) {
+  const isShown = result.dataset.model === values.model && values.method === "Fixed";
+  return isShown ? values : null;
+}

@@ -2,6 +2,7 @@
 // is one.
 import { entered, restoreControls, set, updates, values } from "./controls.js";
 import { ignoreDoubleClicks, on, onChange } from "./dom.js";
+import { isEmbedded, wireEmbedding } from "./embedding.js";
 import { loadFeatureScripts, scriptOf, wireFeatures } from "./features.js";
 import { restoreFolds, setFold, wireFolds } from "./folds.js";
 import { mendGradioQuirks } from "./gradio-quirks.js";
@@ -11,7 +12,7 @@ import { wireHistory } from "./history-view.js";
 import { wireJobRows } from "./job-rows.js";
 import { restoreJobs, start } from "./jobs.js";
 import { wireLoopGrids } from "./loop-grid.js";
-import { wireLoopPicking } from "./loop-picking.js";
+import { pickedLoopIn, wireLoopPicking } from "./loop-picking.js";
 import { wireModels } from "./models.js";
 import { notify } from "./notices.js";
 import { wireNumberBoxes } from "./number-boxes.js";
@@ -45,6 +46,7 @@ export async function open(gradio) {
   wirePage();
   await wireModels(keptValues.model);
   await followLink().catch((error) => notify(error.message, { problem: true }));
+  if (isEmbedded) wireEmbedding();
   document.body.dataset.ready = "";
   stopLoadingTimer();
 }
@@ -65,7 +67,7 @@ function wirePage() {
   wireJobRows();
   wireHistory();
   wireResults();
-  wireLoopGrids();
+  wireLoopGrids(pickedLoopIn);
   wireLoopPicking();
   wireTokens();
   wireTransfer();
@@ -94,10 +96,10 @@ async function followLink() {
   if (notice) notify(notice);
 }
 
-/** Leaves only Gradio's own parameters, or a reload would undo what the visitor does next. */
+/** Leaves only what says how to show the page, or a reload would undo what the visitor does next. */
 function removeLinkFromAddress(query) {
-  const gradioParameters = [...query].filter(([name]) => name.startsWith("__"));
-  const search = gradioParameters.length ? `?${new URLSearchParams(gradioParameters)}` : "";
+  const kept = [...query].filter(([name]) => name.startsWith("__") || name === "embed");
+  const search = kept.length ? `?${new URLSearchParams(kept)}` : "";
   history.replaceState(null, "", location.pathname + search);
 }
 

@@ -1,4 +1,5 @@
 // What can be done in any drawn result: saving it, pinning it, copying its link, setting controls.
+import { embedSnippet, wireCopying } from "./copying.js";
 import { byId, on, onChange, saveFile, setText } from "./dom.js";
 import { amend, find, wholeEntry } from "./history.js";
 import { showHistory } from "./history-view.js";
@@ -36,7 +37,7 @@ export function wireResults() {
   // This waits for the views that draw the buttons.
   onChange(() => queueMicrotask(showPins));
   on("toggle", "details.link", fillLink);
-  on("click", "[data-copy]", copyLink);
+  wireCopying();
 }
 
 async function download(button) {
@@ -72,20 +73,13 @@ function showPins() {
 }
 
 function fillLink(details) {
-  const box = details.querySelector("input");
+  const box = details.querySelector("[data-address]");
   if (!box) return;
   // Off Spaces, only the browser knows the address by which the visitor reached the page.
   const page = box.dataset.page || location.origin + location.pathname;
   box.value = page + box.dataset.address;
-}
 
-async function copyLink(button) {
-  const box = button.previousElementSibling;
-  box.select();
-  try {
-    await navigator.clipboard.writeText(box.value);
-    button.textContent = "Copied";
-  } catch {
-    button.textContent = "Selected: press Ctrl+C";
-  }
+  const embedded = new URL(box.value);
+  embedded.searchParams.set("embed", "true");
+  details.querySelector("[data-snippet]").value = embedSnippet(embedded);
 }

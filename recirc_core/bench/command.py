@@ -26,7 +26,7 @@ from recirc_core.settings import PAPER_ALPHA, check_layers
 USUAL_PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length")
 # These need all of the app's packages, so their modules are imported only if one is asked for.
 EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside", "chat", "quick-map", "map")
-PARTS = (*USUAL_PARTS, "limits", "tradeoff", "screen", *EXPERIMENT_PARTS)
+PARTS = (*USUAL_PARTS, "limits", "tradeoff", "screen", *EXPERIMENT_PARTS, "explorable")
 
 
 def bench(
@@ -64,6 +64,10 @@ def bench(
     is on the path.
     """
     wanted = _parse_parts(parts)
+    write = report.as_json if as_json else report.as_text
+    if "explorable" in wanted:
+        print(write(*_measure_explorable(wanted, repeats)))
+        return
     name = _model_or_shape(model, shape)
     if shape and source is None and destination is None and not loop:
         source, destination = SHAPES[name].pair
@@ -90,7 +94,6 @@ def bench(
     results = _measure_memory(wanted, workload, tokens)
     testbed = Testbed(workload, tokens, repeats, serial)
     results |= _measure_on_testbed(wanted, testbed, cells)
-    write = report.as_json if as_json else report.as_text
     print(write(_conditions(wanted, testbed), results))
 
 
@@ -111,6 +114,14 @@ def _model_or_shape(model: str | None, shape: str | None) -> str:
     if model is None and shape is not None and shape.lower() in SHAPES:
         return shape.lower()
     raise InputError(f"Give either --model, or --shape with one of {', '.join(SHAPES)}.")
+
+
+def _measure_explorable(wanted: set[str], repeats: int) -> tuple[dict[str, object], Results]:
+    if len(wanted) > 1:
+        raise InputError("The part explorable loads no model, so run it by itself.")
+    from recirc_core.bench.explorable import explorable
+
+    return {"device": hardware.describe(torch.device("cpu"))}, explorable(repeats)
 
 
 def _measure_memory(wanted: set[str], workload: Workload, tokens: int) -> Results:

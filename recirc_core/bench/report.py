@@ -16,7 +16,12 @@ _BASELINES = (
     "turn 1",
 )
 # All other parts are in seconds.
-_UNITS = {"memory": "GiB", "screen-memory": "GiB", "agreement": "rank correlation"}
+_UNITS = {
+    "memory": "GiB",
+    "screen-memory": "GiB",
+    "agreement": "rank correlation",
+    "explorable-size": "MB",
+}
 
 # Each part's `Figures`, by the part's name. The tradeoff alone has a list of them, as its rows.
 Results = dict[str, Any]

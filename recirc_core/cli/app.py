@@ -10,6 +10,7 @@ import typer
 
 from recirc_core.bench.command import bench
 from recirc_core.cli.experiments import command_for
+from recirc_core.cli.explorable import explorable
 from recirc_core.cli.hosting import deploy, serve
 from recirc_core.cli.inspect import inspect
 from recirc_core.cli.questions import questions
@@ -35,7 +36,7 @@ def build_app() -> typer.Typer:
     app.command()(as_command(serve))
     for experiment in all_experiments():
         app.command(experiment.name)(command_for(experiment))
-    for function in (questions, inspect, train):
+    for function in (questions, inspect, explorable, train):
         app.command()(as_command(function))
     app.command()(bench)
     app.command()(as_command(deploy))

@@ -2,14 +2,19 @@
 
 import os
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option, prompt
 
 from recirc_core.errors import InputError
+from recirc_core.present.terminal import printable
 from recirc_core.serving import deployment
 from recirc_core.serving.config import server_config
+from recirc_core.serving.static_space import deploy_static
 from recirc_core.startup import slow_imports
+from recirc_core.storage.explorables import shipped_demo
 
 Models = Annotated[list[str] | None, "Repeat it to offer several; the first is the default."]
 Port = Annotated[
@@ -27,7 +32,13 @@ def serve(*, port: Port = None, model: Models = None) -> None:
 
 def deploy(
     space: Annotated[str, "OWNER/NAME. It is created if it doesn't exist."],
+    file: Annotated[
+        Path | None, "With --static, the explorable. By default, that of the showcases."
+    ] = None,
     *,
+    static: Annotated[
+        bool, "Publish an explorable, as a static Space. That is free, and runs no model."
+    ] = False,
     model: Models = None,
     hardware: Annotated[
         str | None, "A new Space gets zero-a10g, which is ZeroGPU. Others may cost money."
@@ -50,6 +61,15 @@ def deploy(
     """Put the page on a Hugging Face Space. Your own presets and mixers become public only if
     you ask.
     """
+    if static:
+        if model or hardware or presets or mixer or store_token:
+            raise InputError(
+                "A static Space runs no model, so it takes only --private and --dry-run."
+            )
+        _print_each(deploy_static(space, _explorable_in(file), private, dry_run))
+        return
+    if file:
+        raise InputError("Only a static Space takes a file. Add --static.")
     target = deployment.Space(
         name=space,
         named_models=model or server_config().models,
@@ -59,8 +79,23 @@ def deploy(
         mixers=mixer or [],
         read_token=_ask_for_read_token() if store_token else None,
     )
-    for line in deployment.deploy(target, dry_run):
-        print(line)
+    _print_each(deployment.deploy(target, dry_run))
+
+
+def _print_each(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
+
+
+def _explorable_in(file: Path | None) -> bytes:
+    if file is None:
+        from recirc_core.present.explorable import explorable_html  # This loads Plotly.
+
+        return explorable_html(shipped_demo()).encode()
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise InputError(f"{file} can't be read: {error.strerror}.") from None
 
 
 def _ask_for_read_token() -> str:

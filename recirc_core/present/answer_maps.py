@@ -18,6 +18,7 @@ from recirc_core.results.answer_maps import (
     StrengthPoint,
     StrengthRange,
 )
+from recirc_core.results.requests import Query
 from recirc_core.strings import count_of
 
 # A change of this many nats gets full colour, unless it takes more than that to tip the answer. So
@@ -109,6 +110,13 @@ def contrast(about: AboutAnswer) -> str:
     )
 
 
+def how_far_followed(query: Query, one_sentence: bool) -> str:
+    tokens = count_of(query.max_new_tokens, "token")
+    if one_sentence:
+        return f"Answers are followed to the end of their first sentence, or for {tokens}."
+    return f"Answers are followed for up to {tokens}."
+
+
 def headline(found: AnswerMap) -> str:
     """Say what the measured loops did to the answer, or else to the odds."""
     measured = found.measured_cells
@@ -124,24 +132,33 @@ def headline(found: AnswerMap) -> str:
         return f"None of {loops} changes this answer at strength {strength(found.alpha or 0)}."
 
     groups = groups_of(found)
-    named = sum(len(group.cells) for group in groups[:_GROUPS_IN_A_HEADLINE])
-    if named >= _SHARE_TO_NAME * len(measured):
-        return f"Of {loops}, {_who_says_what(groups)}."
+    named = _groups_to_name(found, groups)
+    in_named = sum(len(group.cells) for group in named)
+    if in_named >= _SHARE_TO_NAME * len(measured):
+        return f"Of {loops}, {_who_says_what(named, others=len(measured) - in_named)}."
     ways = count_of(sum(not group.is_plain for group in groups), "different way")
     return f"Of {loops}, {changing:,} {'changes' if changing == 1 else 'change'} it, in {ways}."
 
 
-def _who_says_what(groups: Sequence[Group]) -> str:
-    """Write such words as: 380 say “… Lima”, and 41 say “… Oslo”."""
+def _groups_to_name(found: AnswerMap, groups: list[Group]) -> list[Group]:
+    """Return the first groups, and the commonest with the word that the map's colour is of."""
     named = groups[:_GROUPS_IN_A_HEADLINE]
+    sought = found.contrast.lead + found.contrast.toward
+    with_word = [group for group in groups if group.answer.startswith(sought)]
+    if with_word and with_word[0] not in named:
+        named.append(with_word[0])
+    return named
+
+
+def _who_says_what(named: Sequence[Group], others: int) -> str:
+    """Write such words as: 380 say “… Lima”, and 41 say “… Oslo”."""
     answers = _where_they_part([group.answer for group in named])
     parts: list[str] = []
     for group, answer in zip(named, answers, strict=True):
         count = len(group.cells)
         verb = "says" if count == 1 else "say"
-        as_before = " as the plain model does" if group.is_plain else ""
+        as_before = " as before" if group.is_plain else ""
         parts.append(f"{count:,} {verb} {answer}{as_before}")
-    others = sum(len(group.cells) for group in groups[len(named) :])
     if others:
         parts.append(f"{others:,} {'says' if others == 1 else 'say'} something else")
     *first, last = parts

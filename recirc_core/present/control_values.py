@@ -123,3 +123,8 @@ def values_of_view(model: str, request: Request, fields: Mapping[str, str]) -> V
     if view == "meter":
         values |= {name: fields.get(name, "") for name in _OWN_WORD_CONTROLS}
     return values
+
+
+def loop_in_view(loop: Recirculation) -> Values:
+    """Return the values with which an explorable shows a loop."""
+    return {"source": loop.source, "destination": loop.destination, "alpha": loop.alpha}

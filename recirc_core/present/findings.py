@@ -139,9 +139,9 @@ def showcase_verdict(showcase: Showcase) -> str:
     if mirror and mirror.beyond_noise and mirror.difference < 0:
         return "No, it is a trade: it wins one kind of question, and loses the opposite kind."
     on_text = on_ordinary_text(showcase.perplexity_percent)
-    if showcase.mirror and showcase.mirror.margin.interval[1] < 0:
-        return f"Only at one kind of question, and it is less sure of the other kind. It {on_text}."
-    return f"Only at one kind of question. It {on_text}."
+    is_less_sure = showcase.mirror and showcase.mirror.margin.interval[1] < 0
+    second = " On the second it is less sure than before." if is_less_sure else ""
+    return f"Only at the first kind of question below.{second} It {on_text}."
 
 
 def showcase_benefit(showcase: Showcase) -> str:

@@ -16,6 +16,8 @@ from recirc_core.results.senses import NEUTRAL_WORD, SenseReading
 from recirc_core.settings import loops_of
 from recirc_core.strings import count_of
 
+TOUR_STEPS = ("1. The problem", "2. The loop", "3. Inside", "4. Outside", "5. How small")
+
 # A reading, or a gap between two readings, is clear from this size.
 _CLEAR_READING = 0.3
 # A meaning is mostly settled at the first layer that reads this share of its peak.
@@ -86,10 +88,7 @@ def first_pass(reading: SenseReading) -> str:
     if settled_at == 0:
         when = "That is there from layer 0 on."
     else:
-        when = (
-            f"That is mostly settled by layer {settled_at} of {len(curve)}, "
-            f"from {_signed(curve[0])} at layer 0."
-        )
+        when = f"That is mostly settled by layer {settled_at} of {len(curve)}."
     return f"{opening} reads this {word} as {meaning}. {when}"
 
 

@@ -24,11 +24,14 @@ _SMALLEST_MOVE = 0.01
 
 
 def comparison(request: Request, answers: Answers) -> str:
+    is_cut_off = request.cuts_off(answers.plain)
+    return difference(answers.plain.text, answers.recirculated.text, is_cut_off)
+
+
+def difference(plain: str, recirculated: str, is_cut_off: bool) -> str:
     """Quote the words where two answers first differ, or say that they don't."""
-    plain = answers.plain.text
-    recirculated = answers.recirculated.text
     if plain.split() == recirculated.split():
-        if request.cuts_off(answers.plain):
+        if is_cut_off:
             return "So far as it goes, the loop leaves this answer as it was."
         return "The loop leaves this answer as it was."
     before = differing(plain, recirculated)

@@ -16,13 +16,16 @@ PLOTLY = Path(str(files("plotly"))) / "package_data" / "plotly.min.js"
 RESULT_STYLES = ("results.css", "answers.css", "maps.css")
 
 
+def styles(*names: str) -> str:
+    """Join these style sheets from the assets."""
+    return "".join((bundled("assets") / name).read_text(encoding="utf-8") for name in names)
+
+
 def report(parts: Sequence[str]) -> str:
     """Join results that are drawn already into a document, with its styles and scripts."""
-    assets = bundled("assets")
-    style = "".join((assets / name).read_text(encoding="utf-8") for name in RESULT_STYLES)
     plotly = PLOTLY.read_text(encoding="utf-8")
-    chart = (assets / "scripts" / "chart.js").read_text(encoding="utf-8")
-    return render("report.document", parts, style, plotly, chart)
+    chart = (bundled("assets") / "scripts" / "chart.js").read_text(encoding="utf-8")
+    return render("report.document", parts, styles(*RESULT_STYLES), plotly, chart)
 
 
 def report_of_views(results: Mapping[str, Measured], text: str) -> str:

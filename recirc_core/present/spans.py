@@ -1,9 +1,10 @@
 """A text as the spans that the templates colour, one for each token that can be seen."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recirc_core.results.scores import Role, Score
+from recirc_core.results.scores import Role, Score, Token
 
 # A token gets full colour from a change in loss of this many nats.
 FULL_COLOUR_NATS = 0.5
@@ -31,17 +32,21 @@ class Span:
 
 def of_score(score: Score) -> list[Span]:
     """Cut a scored text into spans."""
+    return of_tokens(score.tokens, [token.delta for token in score.tokens])
+
+
+def of_tokens(tokens: Sequence[Token], deltas: Sequence[float]) -> list[Span]:
+    """Cut a text into spans, given each token's change in loss."""
     shown = []
     first = 0
-    for index, token in enumerate(score.tokens):
+    for index, token in enumerate(tokens):
         # This is the text of an unscored token just before this one.
         if token.before:
             shown.append(Span(index, token.before, role="template", delta=0, unscored=True))
         # Of the tokens that share a character only the last has text, so their span is made there.
-        is_last = index == len(score.tokens) - 1
+        is_last = index == len(tokens) - 1
         if token.text or is_last:
-            delta = sum(part.delta for part in score.tokens[first : index + 1])
-            shown.append(Span(first, token.text, token.role, delta))
+            shown.append(Span(first, token.text, token.role, sum(deltas[first : index + 1])))
             first = index + 1
     return shown
 

@@ -27,7 +27,12 @@ from recirc_core.present import (
     spans,
 )
 from recirc_core.present.answer_html import Annotator, answer_html
-from recirc_core.present.control_values import beta_as_typed, values_of_request, values_of_setting
+from recirc_core.present.control_values import (
+    beta_as_typed,
+    loop_in_view,
+    values_of_request,
+    values_of_setting,
+)
 from recirc_core.present.glossary import explained
 from recirc_core.present.plots import curves, heatmap, meter, summaries, training
 from recirc_core.present.plots.figures import visible
@@ -108,6 +113,7 @@ _GLOBALS = {
     "training": training,
     # Settings, and the values that a button gives to the page's controls
     "beta_as_typed": beta_as_typed,
+    "loop_in_view": loop_in_view,
     "loops_of": loops_of,
     "values_of_request": values_of_request,
     "values_of_setting": values_of_setting,

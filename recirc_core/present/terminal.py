@@ -2,21 +2,21 @@
 
 import re
 import sys
+import time
 from collections.abc import Iterable
 
 from tqdm import tqdm
 
 from recirc_core.jobs import Job, Progress, Result, finish, relay
+from recirc_core.jobs.pace import Pace
 from recirc_core.results.mixers import LossCurve
 
 # These are all the control characters but the tab and the line feed.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_BAR_FORMAT = "{desc} {percentage:3.0f}% |{bar}| {elapsed}<{remaining}"
+_BAR_FORMAT = "{desc} {percentage:3.0f}% |{bar}| {elapsed}{postfix}"
 # The bar is redrawn this often, and far more seldom in a log, where every redrawing stays.
 _TERMINAL_SECONDS = 0.2
 _LOG_SECONDS = 10
-# If the fraction that is done falls by more than this, the job has begun a new stage.
-_FALL_AT_A_NEW_STAGE = 0.5
 
 
 def warn(sentences: Iterable[str]) -> None:
@@ -36,22 +36,24 @@ def with_progress(job: Job[Result], seconds_apart: float | None = None) -> Resul
     `seconds_apart` is the least time between redrawings of the bar.
     """
     usual_seconds = _TERMINAL_SECONDS if sys.stderr.isatty() else _LOG_SECONDS
+    pace = Pace()
     with tqdm(
         total=1,
         bar_format=_BAR_FORMAT,
         delay=1,
         mininterval=seconds_apart or usual_seconds,
         miniters=0,
-        smoothing=0,
         leave=False,
     ) as bar:
 
         def show(progress: Progress) -> None:
             bar.set_description_str(_description(progress), refresh=False)
-            fraction = progress.fraction or 0
-            if fraction < bar.n - _FALL_AT_A_NEW_STAGE:
-                bar.reset()
-            bar.update(fraction - bar.n)
+            # tqdm's own forecast would count what a resumed job takes from the cache.
+            pace.note(time.monotonic(), progress.fraction)
+            seconds = pace.seconds_left()
+            left = "" if seconds is None else f"about {tqdm.format_interval(seconds)} left"
+            bar.set_postfix_str(left, refresh=False)
+            bar.update((progress.fraction or 0) - bar.n)
 
         return finish(relay(job, show))
 

@@ -1,19 +1,19 @@
-"""Creating or updating a Hugging Face Space."""
+"""Creating or updating a Hugging Face Space that runs the app."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from huggingface_hub import HfApi, SpaceHardware, get_token
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub import HfApi, SpaceHardware
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from recirc_core.errors import InputError
 from recirc_core.serving.catalog import DEFAULT_MODELS
 from recirc_core.serving.config import split_names
 from recirc_core.serving.space_contents import choose_contents
 from recirc_core.serving.space_files import FOLDERS, gather
+from recirc_core.serving.spaces import existing_space, hub_client, is_hub_name
 
 _ZERO_GPU_HARDWARE = "zero-a10g"
 _MODELS_VARIABLE = "RECIRC_MODELS"
@@ -37,7 +37,7 @@ class Space:
 
     def __post_init__(self) -> None:
         for name in (self.name, *self.named_models):
-            if not _is_hub_name(name):
+            if not is_hub_name(name):
                 raise InputError(
                     f"{name!r} is not a Hugging Face name, OWNER/NAME. "
                     "A Space can't use a local folder."
@@ -49,59 +49,21 @@ class Space:
             )
 
 
-def _is_hub_name(name: str) -> bool:
-    try:
-        validate_repo_id(name)
-    except ValueError:
-        return False
-    return "/" in name and not Path(name).is_dir()
-
-
-@dataclass(frozen=True)
-class _ExistingSpace:
-    """The Space as it is before the deployment. The defaults stand for one that does not exist."""
-
-    private: bool = False
-    models: Sequence[str] = ()
-    files: Sequence[str] = ()
-
-
 def deploy(space: Space, dry_run: bool) -> Iterator[str]:
     """Deploy the app, and yield lines that say what is done.
 
     A dry run makes the same checks, and changes nothing.
     """
-    token = get_token()
-    if not token and not dry_run:
-        raise InputError(
-            "No Hugging Face token was found. "
-            "Run `hf auth login`, or set HF_TOKEN to one that can write."
-        )
-    try:
-        yield from _deploy(HfApi(token=token), space, dry_run)
-    except InputError:
-        raise
-    except Exception as error:
-        # The HTTP client's errors differ between versions of huggingface_hub, so all are caught.
-        reason = _reason_without_tokens(error, [token, space.read_token])
-        raise InputError(f"The deployment failed, and is safe to repeat: {reason}") from None
-
-
-def _reason_without_tokens(error: Exception, tokens: Sequence[str | None]) -> str:
-    reason = str(error)
-    if isinstance(error, HfHubHTTPError) and error.server_message:
-        reason = str(error.server_message)
-    for token in tokens:
-        if token:
-            reason = reason.replace(token, "(the token)")
-    return reason
+    with hub_client(dry_run, space.read_token) as hub:
+        yield from _deploy(hub, space, dry_run)
 
 
 def _deploy(hub: HfApi, space: Space, dry_run: bool) -> Iterator[str]:
     if space.read_token:
         _check_only_reads(hub, space.read_token)
-    existing = _read_existing_space(hub, space.name) if hub.token else _ExistingSpace()
-    models = space.named_models or existing.models or DEFAULT_MODELS
+    existing = existing_space(hub, space.name, sdk="gradio")
+    its_models = _models_of(hub, space.name) if existing.exists else []
+    models = space.named_models or its_models or DEFAULT_MODELS
     if hub.token:
         yield from _check_models(hub, models, space.read_token)
     else:
@@ -158,19 +120,9 @@ def _list_presets(files: Sequence[str], old_files: Sequence[str], private: bool)
         yield f"  {file}"
 
 
-def _read_existing_space(hub: HfApi, name: str) -> _ExistingSpace:
-    try:
-        info = hub.space_info(name, expand=["private", "visibility", "siblings"])
-    except RepositoryNotFoundError:
-        return _ExistingSpace()
-    # A protected Space hides its files, but shows its app to all. Older clients lack the field.
-    is_protected = getattr(info, "visibility", None) == "protected"
+def _models_of(hub: HfApi, name: str) -> Sequence[str]:
     variable = hub.get_space_variables(name).get(_MODELS_VARIABLE)
-    return _ExistingSpace(
-        private=bool(info.private) and not is_protected,
-        models=split_names(variable.value) if variable else [],
-        files=[file.rfilename for file in info.siblings or []],
-    )
+    return split_names(variable.value) if variable else []
 
 
 def _check_only_reads(hub: HfApi, token: str) -> None:

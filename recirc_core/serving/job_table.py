@@ -20,7 +20,7 @@ from typing import Any, Literal, NamedTuple
 
 from recirc_core.errors import Busy, InputError
 from recirc_core.jobs import Job, Progress, Result, finish, relay
-from recirc_core.serving.pace import Pace
+from recirc_core.jobs.pace import Pace
 from recirc_core.serving.scheduler import (
     LONGEST_QUEUE,
     RUNNING_PER_QUEUE,

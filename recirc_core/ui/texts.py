@@ -67,10 +67,7 @@ class TextInput:
 
     def lay_out(self, form: Form, label: str, called: str, hint: str) -> None:
         """Add the four controls. Sentences name the paste box by `called`, not by its `label`."""
-        files_label = (
-            "Or files: text, PDF, Word, Excel, CSV, JSON or Parquet, "
-            f"of up to {MAX_FILE_MEGABYTES} MB"
-        )
+        files_label = f"Or files, such as PDF, Word or Excel, of up to {MAX_FILE_MEGABYTES} MB"
         encodings = [(DETECT, DETECT)]
         encodings += [(f"{script} ({name})", name) for name, script in ENCODINGS.items()]
         with gr.Row():

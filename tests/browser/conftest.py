@@ -1,16 +1,20 @@
 """The browsers and the servers that the tests of the page share."""
 
 import re
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 from huggingface_hub import constants
 from playwright.sync_api import expect, sync_playwright
 
+from recirc_core.bench.explorable import chromium_path
 from recirc_core.models.checkpoints import fetch
 from recirc_core.serving.catalog import FALLBACK
 from tests.browser.gate import Gate
-from tests.browser.helpers import chromium_path, open_everything, ready, running_app
+from tests.browser.helpers import open_everything, ready, running_app
 from tests.browser.profiles import FLAGS, Profiles
 from tests.browser.small_app import gated_app
 
@@ -153,3 +157,13 @@ def tiny_app(tiny_home, models, unloaded_model):
 def gate(tiny_home):
     with Gate(tiny_home) as gate:
         yield gate
+
+
+@pytest.fixture
+def file_server(tmp_path):
+    """Serves the test's folder, from another origin than any app's."""
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://localhost:{server.server_port}/"
+        server.shutdown()

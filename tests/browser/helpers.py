@@ -1,7 +1,6 @@
 """Starting the app, and the steps that a visitor takes on its page."""
 
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -26,6 +25,7 @@ TABS = {
     "lens": ["Look inside", "Lens"],
     "ripple": ["Look inside", "Ripple"],
     "odds": ["Compare"],
+    "explorable": ["Compare"],
     "chat": ["Chat"],
     "chat_odds": ["Chat"],
     "list": ["Judge"],
@@ -47,17 +47,6 @@ OPEN_EVERYTHING = """async () => {
   }
   recirc.set({ map_tab: "Ordinary text", list_source: "Your own list" });
 }"""
-
-
-def chromium_path():
-    """Find an installed browser, the lightest first. None leaves it to Playwright's own."""
-    if "CHROMIUM" in os.environ:
-        return os.environ["CHROMIUM"]
-    for name in ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"):
-        path = shutil.which(name)
-        if path:
-            return path
-    return None
 
 
 def free_port():

@@ -79,7 +79,7 @@ def test_a_word_of_an_answer_gives_a_contrast_which_a_link_carries(page, visit):
     page.get_by_label("Another word").fill("<b>Oslo")
     press(page, "Map it")
     key = result(page, "answer_map").locator(".map-key")
-    expect(key).to_contain_text("nudges toward “<b>Oslo”")
+    expect(key).to_contain_text("makes “<b>Oslo” likelier")
     until_mapped(page)
     titles = cells(page, "measured").evaluate_all("cells => cells.map(cell => cell.title)")
 

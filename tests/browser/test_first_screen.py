@@ -1,16 +1,13 @@
 """What a newcomer meets: one story that needs no click and no model, and that anyone can use."""
 
 import json
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.accessibility import expect_nothing_serious
 from tests.browser.gate import Gate
 from tests.browser.helpers import (
-    APP,
     TABS,
     box,
     download,
@@ -31,13 +28,6 @@ from tests.browser.helpers import (
 from tests.browser.proxy import Proxy
 from tests.release.record import SAMPLES
 
-AXE = APP.parent / ".venv" / "node_modules" / "axe-core" / "axe.min.js"
-SERIOUS_FINDINGS = """async () => {
-  const { violations } = await axe.run({ resultTypes: ["violations"] });
-  return violations
-    .filter(({ impact }) => ["serious", "critical"].includes(impact))
-    .flatMap(({ id, nodes }) => nodes.map((node) => [id, node.html, node.failureSummary]));
-}"""
 CONTROLS_IN_SIGHT = """() => {
   const all = document.querySelectorAll("a, button, dfn, input, select, summary, textarea");
   return [...all]
@@ -152,15 +142,9 @@ def test_a_model_with_no_recording_opens_on_a_labelled_one_while_it_loads(
             page.close()
 
 
-def expect_nothing_serious(page):
-    findings = page.evaluate(SERIOUS_FINDINGS)
-    assert not findings, "\n".join(map(str, findings))
-
-
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_axe_finds_nothing_serious_on_the_first_screen(visit, real_app, scheme):
     page = visit(real_app, color_scheme=scheme, newcomer=True)
-    page.add_script_tag(path=AXE)
     expect_nothing_serious(page)
 
 
@@ -169,7 +153,6 @@ def test_axe_finds_nothing_serious_on_any_tab_with_every_kind_of_result_open(
     visit, tiny_app, models, tmp_path, scheme
 ):
     page = visit(tiny_app, color_scheme=scheme)
-    page.add_script_tag(path=AXE)
     sample = (SAMPLES / "history-v1.json").read_text("utf-8")
     (tmp_path / "all.json").write_text(sample.replace("tests/samples/model", models[0]), "utf-8")
     history(page)
@@ -192,7 +175,7 @@ def test_axe_finds_nothing_serious_on_any_tab_with_every_kind_of_result_open(
 
 
 @pytest.fixture
-def space_page(tiny_app, tmp_path):
+def space_page(tiny_app, tmp_path, file_server):
     """A page of another origin that shows the app as a Space does: in a sandboxed frame, to which
     it passes on its own address."""
     allowed = "allow-downloads allow-forms allow-popups allow-same-origin allow-scripts"
@@ -202,11 +185,7 @@ def space_page(tiny_app, tmp_path):
           document.querySelector("iframe").src = "{tiny_app}" + location.search + location.hash;
         </script>
     """)
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://localhost:{server.server_port}/space.html"
-        server.shutdown()
+    return f"{file_server}space.html"
 
 
 def test_history_links_and_downloads_work_in_a_frame_from_another_origin(

@@ -66,3 +66,8 @@ def test_an_estimate_is_never_counted_as_a_result():
 def test_a_small_move_stays_pale_however_close_the_call(plain_margin, push):
     tiles = loop_grid.answer_tiles(map_of((0.1, LIMA), plain_margin=plain_margin))
     assert tiles[1, 0].push == pytest.approx(push)
+
+
+def test_the_word_that_colours_the_map_is_counted_however_few_say_it():
+    found = map_of((0, LIMA), (0, LIMA), (1, "It is Bern."), (1, "It is Bern."), (5, OSLO))
+    assert answer_maps.headline(found).endswith("2 say “… Bern”, and 1 says “… Oslo”.")

@@ -5,6 +5,7 @@ import re
 import lxml.html
 import pytest
 
+from recirc_core.present import spans
 from recirc_core.present.glossary import explained
 from recirc_core.present.templates import render
 from recirc_core.results.answers import Answer, Answers
@@ -22,7 +23,7 @@ def test_the_coloured_tokens_spell_the_text_exactly(name, copies):
     """A mixer's score shows the text twice: by change in surprise, and by strength."""
     score = Run.model_validate_json((SAMPLES / f"{name}.json").read_bytes()).score
     text = "".join(token.before + token.text for token in score.tokens)
-    html = render("score.tokens", score) + render("score.strengths", score)
+    html = render("score.tokens", spans.of_score(score)) + render("score.strengths", score)
     assert texts_of(html, "tokens") == [text.replace("\n", "↵\n")] * copies
 
 

@@ -20,6 +20,7 @@ class SpaceHub(ThreadingHTTPServer):
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.access = {TOKEN: {"role": "write"}, READ_TOKEN: {"role": "read"}}
         self.visibility = "public"  # None stands for a Space that does not exist.
+        self.sdk = "gradio"
         self.files = {"recirc_core/old.py": b"", "presets/earlier.json": b""}
         self.posts = {}  # what was sent to "hardware", "variables" and "secrets"
         self.visibilities_at_upload = set()
@@ -74,6 +75,7 @@ class Routes(BaseHTTPRequestHandler):
             info = {
                 "id": "a/b",
                 "siblings": [{"rfilename": name} for name in hub.files],
+                "sdk": hub.sdk,
                 "private": hub.visibility != "public",
                 "visibility": hub.visibility,
             }
@@ -83,6 +85,7 @@ class Routes(BaseHTTPRequestHandler):
         exists = self.server.visibility is not None
         if not exists:
             self.server.visibility = settings.get("visibility", "public")
+            self.server.sdk = settings["sdk"]
         self.reply({"url": self.space_address}, 409 if exists else 200)
 
     def begin_upload(self, files):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -133,7 +134,10 @@ def test_a_space_gets_the_app_and_runs_with_what_was_chosen(
 ):
     heatmap = shipped_preset.heatmap
     on_bundled_text = {"text": heatmap.text.model_copy(update={"name": TUNING_PASSAGES.name})}
-    heatmap = heatmap.model_copy(update={"screen": None, **on_bundled_text})
+    provenance = heatmap.provenance.model_copy(update={"model": MODEL})
+    heatmap = heatmap.model_copy(
+        update={"screen": None, "provenance": provenance, **on_bundled_text}
+    )
     preset = Preset(model=MODEL, settings=shipped_preset.settings, heatmap=heatmap)
     prepared_file = save_preset(preset, PREPARED)
     output = deploy_whole_app(
@@ -290,3 +294,55 @@ def test_a_dry_run_or_a_refusal_changes_nothing(deploy, hub, arguments, words):
 
 def test_a_refusal_by_the_hub_is_passed_on_without_the_token(deploy):
     assert "(the token) may not write here" in deploy("a/forbidden")
+
+
+@pytest.fixture
+def explorable_file(recirc, tmp_path):
+    file = tmp_path / "mine.html"
+    asked = ["A private boat", "--answer-start", "It", "--live", "https://example.org"]
+    recirc("explorable", *asked, "--alpha", 0.5, "--max-new-tokens", 1, "--out", file)
+    return str(file)
+
+
+def test_a_static_space_gets_the_file_alone_after_what_it_holds_is_listed(
+    deploy, hub, explorable_file
+):
+    hub.visibility = None
+    hub.files = {}
+    listed = deploy("a/b", "--static", explorable_file, "--dry-run")
+    for public in ("Anyone will be able to see", "'A private boat'", "'It'", "https://example.org"):
+        assert public in listed
+    assert hub.visibility is None
+
+    assert "Deployed" in deploy("a/b", "--static", explorable_file)
+    assert (hub.sdk, hub.visibility) == ("static", "public")
+    assert not hub.posts.keys() & {"hardware", "secrets"}
+    assert hub.files.keys() == {"index.html", "README.md"}
+    assert hub.files["index.html"] == Path(explorable_file).read_bytes()
+    assert b"\nsdk: static\n" in hub.files["README.md"]
+
+    hub.visibilities_at_upload.clear()
+    assert "replaces its index.html" in deploy("a/b", "--static", explorable_file, "--private")
+    assert hub.visibilities_at_upload == {"private"}
+
+
+def test_neither_kind_of_space_replaces_the_other(deploy, hub, explorable_file):
+    files = dict(hub.files)
+    assert "a/b is a gradio Space" in deploy("a/b", "--static", explorable_file)
+    hub.sdk = "static"
+    assert "a/b is a static Space" in deploy("a/b")
+    assert hub.files == files
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--static", __file__], "not an explorable"),
+        (["--static", "missing.html"], "can't be read"),
+        (["--static", "--hardware", "cpu-basic"], "runs no model"),
+        ([__file__], "Add --static"),
+    ],
+)
+def test_a_mistake_about_a_static_space_is_refused(deploy, hub, arguments, cause):
+    assert cause in deploy("a/b", *arguments)
+    assert not hub.visibilities_at_upload

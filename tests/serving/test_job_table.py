@@ -8,9 +8,9 @@ import pytest
 
 from recirc_core.errors import Busy, InputError
 from recirc_core.jobs import Progress, finish
+from recirc_core.jobs.pace import Pace
 from recirc_core.serving import job_table
 from recirc_core.serving.job_table import JOBS_FOR_A_VISITOR, LONG_JOBS_FOR_A_VISITOR, JobTable
-from recirc_core.serving.pace import Pace
 from recirc_core.serving.visitors import current_visitor
 from tests.serving.helpers import PATIENCE_SECONDS
 

@@ -11,6 +11,7 @@ import { attempt, notify } from "../notices.js";
 import { entryAround, leaveHistory } from "../results.js";
 import { app, ask } from "../server.js";
 import { onTokenPicked } from "../tokens.js";
+import { wireTourSteps } from "../tour-steps.js";
 import { setUndoably } from "../undo.js";
 
 export function wire() {
@@ -31,7 +32,7 @@ export function wire() {
     form.token.value = detail.token;
     attempt(() => showCell(form));
   });
-  on("click", "[data-next]", (button) => showNextStep(button.form));
+  wireTourSteps();
 }
 
 /** A button that names no view uses the open one, and one with no values uses Compare's prompt. */
@@ -89,13 +90,4 @@ async function showCell(form) {
   const details = form.querySelector(".rivals");
   setHtml(details, html);
   details.scrollIntoView({ block: "nearest" });
-}
-
-/** The tour's steps are radio buttons, and the style sheet shows the one that is checked. */
-function showNextStep(form) {
-  const steps = [...form.page];
-  const next = steps[steps.findIndex((step) => step.checked) + 1];
-  next.checked = true;
-  next.focus({ preventScroll: true });
-  form.scrollIntoView({ block: "nearest" });
 }

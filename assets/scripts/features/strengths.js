@@ -1,10 +1,11 @@
 // The strength slider that answers. Every strength was measured ahead, so a drag asks no server.
 import { set, values } from "../controls.js";
-import { byId, on, onChange } from "../dom.js";
+import { byId, onChange } from "../dom.js";
 import { entries } from "../history.js";
 import { keepResultAs, start } from "../jobs.js";
 import { contentsOf } from "../panel-contents.js";
 import { entryAround, leaveHistory, onClick } from "../results.js";
+import { alphasOf, showStrength, wireSliders } from "../strength-slider.js";
 import { setUndoably } from "../undo.js";
 import { showPreview } from "./previewing.js";
 import { afterComparison, isUpToDate } from "./question.js";
@@ -13,24 +14,19 @@ const KIND = "strengths";
 const LOOP_CONTROLS = ["source", "destination", "beta", "ramp"];
 /** A comparison follows once the slider has rested this long. */
 const REST_MILLISECONDS = 500;
-const SLIDER = ".strength-range input";
-const KEY_STEPS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
 
 /** The strength that each range shows, by the id of its entry. */
 const shownAlphas = new Map();
 
 let restTimer;
 
-const alphasOf = (range) => [...range.querySelectorAll(".reading")].map(alphaOf);
-const alphaOf = (element) => Number(element.dataset.alpha);
 const idOf = (range) => range.closest("[data-entry]").dataset.entry;
 
 export function wire() {
   afterComparison(KIND, () => {
     if (isOneLoop() && !isUpToDate(KIND, LOOP_CONTROLS)) start(KIND);
   });
-  on("input", SLIDER, (slider) => moveTo(slider.closest(".strength-range"), slider.valueAsNumber));
-  on("keydown", SLIDER, stepByKey);
+  wireSliders(moveTo);
   onClick("[data-compare-here]", compareHere);
   // This waits for the views that draw the ranges.
   onChange(() => queueMicrotask(showAllRanges));
@@ -57,12 +53,10 @@ function isOneLoop() {
 /** Says whether a range is in its panel and of the present model, and so may set the controls. */
 const isLive = (range) => Boolean(range.closest("recirc-panel:not(.borrowed)"));
 
-/** Shows the measured strength that is nearest. In the panel, that becomes the setting. */
-function moveTo(range, wanted) {
-  const distance = (alpha) => Math.abs(alpha - wanted);
-  const [nearest] = alphasOf(range).sort((first, second) => distance(first) - distance(second));
-  shownAlphas.set(idOf(range), nearest);
-  if (isLive(range)) set({ ...JSON.parse(range.dataset.setting), alpha: nearest });
+/** Shows a measured strength. In the panel, that becomes the setting. */
+function moveTo(range, alpha) {
+  shownAlphas.set(idOf(range), alpha);
+  if (isLive(range)) set({ ...JSON.parse(range.dataset.setting), alpha });
   show(range);
   if (!range.closest("recirc-panel")) return;
 
@@ -74,16 +68,6 @@ function moveTo(range, wanted) {
 /** Compares at the slider's strength, unless the visitor has gone on to something else. */
 function catchUp() {
   if (byId("compare-panel").matches(".previewing")) start("compare", { previewed: true });
-}
-
-function stepByKey(slider, event) {
-  const step = KEY_STEPS[event.key];
-  if (!step) return;
-  event.preventDefault();
-  const range = slider.closest(".strength-range");
-  const alphas = alphasOf(range);
-  const next = alphas[alphas.indexOf(shownAlpha(range)) + step];
-  if (next !== undefined) moveTo(range, next);
 }
 
 async function compareHere(button) {
@@ -112,10 +96,5 @@ function showAllRanges() {
 function show(range) {
   const alpha = shownAlpha(range);
   shownAlphas.set(idOf(range), alpha);
-  for (const part of range.querySelectorAll("[data-alpha]")) {
-    part.classList.toggle("at", alphaOf(part) === alpha);
-  }
-  const slider = range.querySelector("input");
-  slider.value = alpha;
-  slider.ariaValueText = range.querySelector(".reading.at").textContent.trim();
+  showStrength(range, alpha);
 }

@@ -49,7 +49,8 @@ DETAILS = """
 def lay_out(form: Form) -> None:
     intro(
         "Talk to both at once",
-        "Each message goes to the plain model and to the one with the loop.",
+        "Each message goes to the plain model and to the one with the loop. "
+        "Their replies appear here, side by side.",
     )
     slot("chat-start")
     panel("chat")

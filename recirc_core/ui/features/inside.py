@@ -68,7 +68,7 @@ def _lay_out_text(form: Form) -> None:
 
 def _lay_out_tour(form: Form) -> None:
     panel("tour")
-    label = "Measure the tour with your model and loop"
+    label = "Redo the tour with the loop that you picked"
     form.start_button("tour", label, variant="secondary", size="md", elem_classes="first-step")
 
 

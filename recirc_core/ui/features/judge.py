@@ -75,14 +75,15 @@ VOTE_DETAILS = """
 def lay_out(form: Form) -> None:
     intro(
         "Is it better?",
-        "Both sides answer a list of questions. In a blind vote you pick the better answer of each "
-        "pair without knowing whose it is, so vote before you look at the labelled answers.",
+        "The model answers a list of questions, with and without the loop. In a blind vote you "
+        "pick the better answer of each pair without knowing which is which, so vote before you "
+        "look at the labelled answers.",
     )
     lay_out_list(form)
     with gr.Row(elem_classes="first-step"):
         form.start_button("vote", "Start a blind vote")
         form.start_button("list", "Show all answers, labelled", variant="secondary")
-        form.start_button("find", "Find a setting for these questions", variant="secondary")
+        form.start_button("find", "Find the best loop for these questions", variant="secondary")
     with form.fold("list-options", "Several settings, answer length and randomness"):
         form.add(KEPT_SETTINGS, gr.Textbox("", label="Settings", visible="hidden"), is_draft=False)
         slot("list-settings")

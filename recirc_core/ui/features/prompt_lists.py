@@ -52,7 +52,7 @@ class ChosenList(NamedTuple):
 
 
 def lay_out_list(form: Form) -> None:
-    hint = "The ready-made lists are model-written. The first two need a model that chats."
+    hint = "The ready-made lists are model-written."
     first = SUPPORT if form.catalog.default.chats else PUZZLES
     lists = gr.Radio([*BUNDLED_LISTS, OWN_LIST], value=first, label="Questions", info=hint)
     form.add("list_source", lists, called="list")

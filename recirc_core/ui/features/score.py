@@ -29,7 +29,7 @@ VIEW = """
 {% import "score.html" as scores %}
 {{ lead(leads.prediction(result.change, result.temperature, result.control)) }}
 {{ warnings(sentences.score_warnings(result)) }}
-{{ scores.tokens(result) }}
+{{ scores.tokens(spans.of_score(result)) }}
 {{ scores.strengths(result) }}
 """
 DETAILS = """
@@ -41,7 +41,8 @@ DETAILS = """
 def lay_out(form: Form) -> None:
     intro(
         "Does the loop help the model to predict a text?",
-        "Both sides read it, and guess each next word. Give your own, or just press the button.",
+        "The model reads it with and without the loop, and guesses each next word. "
+        "Paste a text, or just press the button.",
     )
     hint = "Leave this empty to try a few model-written passages."
     OWN_TEXT_INPUT.lay_out(form, "Paste a text", called="pasted text", hint=hint)
@@ -52,7 +53,7 @@ def lay_out(form: Form) -> None:
         hint = f"From the start, {DEFAULT_WINDOW:,} at a time. A token is a word or part of one."
         sizes = token_count_menu("Read up to", _TOKEN_COUNTS, _DEFAULT_TOKENS, hint)
         form.add("score_budget", sizes, called="length")
-    form.start_button("score", "Score this text", elem_classes="first-step")
+    form.start_button("score", "Test the loop on this text", elem_classes="first-step")
     panel("score")
 
 
