@@ -9,6 +9,14 @@ class ModelUnavailable(InputError):
     """The model can't be found or downloaded."""
 
 
+class TooLong(InputError):
+    """A prompt and its answer would not fit the model."""
+
+
+class ServerFault(InputError):
+    """A job has failed through no fault of its input. The log has the cause."""
+
+
 class Busy(InputError):
     """Nothing is wrong with the request, and it may well work later."""
 

@@ -10,6 +10,7 @@ import gradio as gr
 from starlette.middleware import Middleware
 
 from recirc_core.api.endpoints import named_endpoints
+from recirc_core.api.openai.routes import OpenAiRoutes
 from recirc_core.errors import InputError
 from recirc_core.paths import bundled
 from recirc_core.present.reports import RESULT_STYLES
@@ -66,7 +67,11 @@ def _serve(service: Service, port: int | None, logins: list[tuple[str, str]]) ->
         favicon_path=assets / "icon.svg",
         footer_links=["api", "settings"],
         app_kwargs={
-            "routes": [private_routes(service, page.calls), *gradio_internals.refused_routes()],
+            "routes": [
+                private_routes(service, page.calls),
+                OpenAiRoutes(service, logins, on_request=gradio_internals.make_current).mount(),
+                *gradio_internals.refused_routes(),
+            ],
             "middleware": [Middleware(RequestLimits, after_upload=cleaner.clean)],
         },
         max_threads=_GRADIO_THREADS,

@@ -14,12 +14,16 @@ from recirc_core.settings import (
     MAX_LOOPS,
     FixedSetting,
     Recirculation,
+    Setting,
     Strength,
     check_layers,
     combined,
     loops_of,
     passes_of,
 )
+
+# In a model's name, this comes before the digest of a trained mixer.
+MIXER_PART = "mixer:"
 
 _DEFAULT_STRENGTH = Strength()
 _MOST_COLONS = 100 * MAX_LOOPS  # A text with more is refused unread.
@@ -193,3 +197,25 @@ def parse_beta(text: str) -> float | Literal["convex"]:
         return float(text.replace(",", "."))
     except ValueError:
         raise InputError(f'The beta must be a number or "convex", not {text!r}.') from None
+
+
+def write_model_name(model: str, setting: Setting) -> str:
+    """Name a model under a setting as the OpenAI protocol has it here, as in NAME@14:4:0.05.
+
+    Parts are joined by plus signs, since some clients cut their options at commas.
+    """
+    if not isinstance(setting, FixedSetting):
+        return f"{model}@{MIXER_PART}{setting.digest}"  # type: ignore[attr-defined]
+    parts = [_write_loop(loop, _DEFAULT_STRENGTH) for loop in loops_of(setting)]
+    if passes_of(setting) > 1:
+        parts.append(f"passes:{passes_of(setting)}")
+    return f"{model}@{'+'.join(parts)}"
+
+
+def parse_after_model_name(text: str, layers: int) -> FixedSetting:
+    """Read the loops and any passes that follow the @ in a model's name."""
+    loops, has_passes, passes = text.replace("+", ", ").partition("passes:")
+    if has_passes and not re.fullmatch("[0-9]{1,3}", passes):
+        raise InputError(f"The passes must be a whole number, not {abbreviated(passes)}.")
+    fields = SettingFields(loops=loops, passes=int(passes) if has_passes else None)
+    return parse_setting(fields, layers=layers)

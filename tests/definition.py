@@ -20,12 +20,12 @@ def logits_with(stock, ids, source, destination, mix):
 
     def at_destination(block, inputs, output):
         nonlocal z_d
-        z_d = output[0, -1]
-        return torch.stack([*mixed_states, z_d])[None]
+        z_d = _by_token(output)[-1]
+        return _shaped_like(output, torch.stack([*mixed_states, z_d]))
 
     def at_source(block, inputs, output):
         nonlocal z_s
-        z_s = output[0, -1]
+        z_s = _by_token(output)[-1]
 
     blocks = blocks_of(stock)
     logits = []
@@ -83,7 +83,7 @@ def states(stock, ids, source, destination, mix):
     runs_by_layer = [[] for _ in blocks_of(stock)]
 
     def keep(layer, block, inputs, output):
-        runs_by_layer[layer].append(output[0])
+        runs_by_layer[layer].append(_by_token(output))
 
     with ExitStack() as hooks:
         for layer, block in enumerate(blocks_of(stock)):
@@ -112,7 +112,7 @@ def with_loops(stock, ids, setting, feedback=True):
     after_mixing = {}
 
     def after_block(layer, block, inputs, output):
-        hidden = output[0].clone()
+        hidden = _by_token(output).clone()
         for loop in loops:
             if loop.destination != layer:
                 continue
@@ -120,9 +120,9 @@ def with_loops(stock, ids, setting, feedback=True):
                 z_s = sources[j][loop.source] if feedback else hidden[j]
                 alpha, beta = fixed_mix(loop)(j, hidden[j], z_s)
                 hidden[j] = _mixed(hidden[j], z_s, alpha, beta)
-        before_mixing[layer] = output[0]
+        before_mixing[layer] = _by_token(output)
         after_mixing[layer] = hidden
-        return hidden[None]
+        return _shaped_like(output, hidden)
 
     # The tokens that are added only give the last real ones their remaining passes.
     padded = list(ids) + [0] * setting.passes
@@ -153,6 +153,15 @@ def largest_error(actual, expected):
 def blocks_of(stock):
     decoder = stock.get_decoder()
     return decoder.h if hasattr(decoder, "h") else decoder.layers
+
+
+def _by_token(output):
+    """Return a block's output as [token, width]. Gemma 3n's several streams count as one."""
+    return output.movedim(-2, 0).flatten(1)
+
+
+def _shaped_like(output, by_token):
+    return by_token.view_as(output.movedim(-2, 0)).movedim(0, -2)
 
 
 def _last_logits(stock, ids):

@@ -54,6 +54,36 @@ YARN = {
     "original_max_position_embeddings": 16,
 }
 MINISTRAL = GROUPED | {"rope_parameters": YARN | {"llama_4_scaling_beta": 0.3}}
+# Blocks 4 and 5 reuse the keys and values of blocks 2 and 3, which lie inside the band of 4→1.
+GEMMA_WITH_SHARING = GROUPED | {
+    "sliding_window": WINDOW,
+    "layer_types": ["sliding_attention", "full_attention"] * 3,
+    "num_kv_shared_layers": 2,
+    "final_logit_softcapping": 5.0,
+}
+PER_LAYER_INPUTS = {"hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": VOCABULARY}
+GEMMA_4 = GEMMA_WITH_SHARING | {"global_head_dim": 16}
+GEMMA_3N = {
+    **GEMMA_WITH_SHARING,
+    **PER_LAYER_INPUTS,
+    "laurel_rank": 4,
+    "activation_sparsity_pattern": [0.5, 0.0] * 3,
+}
+GRANITE = SHAPE | {
+    "num_key_value_heads": 2,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.7,
+    "attention_multiplier": 0.3,
+    "logits_scaling": 0.5,
+}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+EVERY_EXPERT = {"num_experts_per_tok": 4, "top_k_experts": 4}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.0, 1.1, 1.3, 1.5],
+    "long_factor": [2.0, 4.0, 8.0, 16.0],
+}
 VISION = {
     "hidden_size": 8,
     "intermediate_size": 8,
@@ -87,7 +117,49 @@ CONFIGS = {
     ),
     "phi": lambda: transformers.PhiConfig(**SHAPE),
     "pythia": lambda: transformers.GPTNeoXConfig(**SHAPE),
+    "gemma4": lambda: transformers.Gemma4TextConfig(**GEMMA_4, **PER_LAYER_INPUTS),
+    "gemma4-experts": lambda: transformers.Gemma4TextConfig(
+        **GEMMA_4 | {"num_kv_shared_layers": 0},
+        hidden_size_per_layer_input=0,
+        attention_k_eq_v=True,
+        num_global_key_value_heads=1,
+        enable_moe_block=True,
+        num_experts=4,
+        top_k_experts=2,
+        moe_intermediate_size=16,
+    ),
+    "gemma4-unified": lambda: transformers.Gemma4UnifiedTextConfig(**GEMMA_4),
+    "gemma3n": lambda: transformers.Gemma3nTextConfig(**GEMMA_3N),
+    # Its fourth block has no positions.
+    "smollm3": lambda: transformers.SmolLM3Config(**GROUPED, **KINDS, use_sliding_window=True),
+    "phi3": lambda: transformers.Phi3Config(
+        **GROUPED,
+        sliding_window=WINDOW,
+        rope_parameters=dict(LONGROPE),
+        original_max_position_embeddings=1024,
+    ),
+    "granite": lambda: transformers.GraniteConfig(**GRANITE),
+    "granite-experts": lambda: transformers.GraniteMoeConfig(**GRANITE, **EXPERTS),
+    "granite4": lambda: transformers.GraniteMoeHybridConfig(
+        **GRANITE,
+        num_local_experts=0,
+        shared_intermediate_size=48,
+        layer_types=["attention"] * LAYERS,
+        position_embedding_type="rope",
+        mamba_n_heads=4,
+    ),
+    "olmo3": lambda: transformers.Olmo3Config(**GROUPED, **KINDS),
+    "qwen3-experts": lambda: transformers.Qwen3MoeConfig(
+        **GROUPED, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16
+    ),
+    "mixtral-experts": lambda: transformers.MixtralConfig(
+        **GROUPED, **EXPERTS, sliding_window=WINDOW
+    ),
+    "gpt-oss-experts": lambda: transformers.GptOssConfig(
+        **GROUPED, **KINDS, **EXPERTS, rope_parameters=dict(YARN)
+    ),
 }
+WITHOUT_EXPERTS = [family for family in CONFIGS if not family.endswith("experts")]
 
 
 def build(family, **changes):
@@ -99,13 +171,31 @@ def build(family, **changes):
     else:
         auto_class = transformers.AutoModelForCausalLM
     torch.manual_seed(0)
-    model = auto_class.from_config(config)
+    model = auto_class.from_config(config, experts_implementation="eager")
     with torch.no_grad():
         # Norms and biases start as ones and zeros, which would hide a mistake in handling them.
         for weight in model.parameters():
             if weight.ndim == 1:
                 weight += 0.1 * torch.randn_like(weight)
+        if family.startswith(("gemma4", "gemma3n")):
+            as_if_trained(model)
     return model.eval()
+
+
+def as_if_trained(model):
+    """These Gemmas leave the scale of their scores, and of each block's output, to training.
+
+    Unscaled, they amplify float32's rounding beyond the tests' tolerance, in the definition too.
+    """
+    for name, tensor in model.state_dict().items():
+        if name.endswith("q_norm.weight"):
+            tensor *= 0.3
+        if ".post_" in name:
+            tensor *= 0.4
+        if name.endswith("layer_scalar"):
+            tensor *= 0.9
+        if name.endswith("correct_output_scale"):
+            tensor += 1
 
 
 def save(family, folder, chats=False, **changes):

@@ -1,4 +1,4 @@
-// Handing a reader text to paste elsewhere: a link, or the snippet that embeds a page.
+// Handing a reader text to paste elsewhere: a link, some code, or the snippet that embeds a page.
 // An explorable uses this file too.
 import { on } from "./dom.js";
 
@@ -11,9 +11,10 @@ export function wireCopying() {
 
 async function copyBoxBefore(button) {
   const box = button.previousElementSibling;
-  box.select();
+  if (box.select) box.select();
+  else getSelection().selectAllChildren(box);
   try {
-    await navigator.clipboard.writeText(box.value);
+    await navigator.clipboard.writeText(box.value ?? box.textContent);
     button.textContent = "Copied";
   } catch {
     button.textContent = "Selected: press Ctrl+C";

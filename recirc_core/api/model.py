@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from recirc_core.engine import States
+from recirc_core.models.as_transformers.causal_model import RecirculatedForCausalLM
 from recirc_core.models.borrowed import Borrowed
 from recirc_core.models.model import Model
 from recirc_core.sampling import Sampling
@@ -193,6 +194,16 @@ class LoadedModel:
             stride=stride,
             bos=bos,
         )
+
+    @_without_autocast
+    def as_transformers(
+        self, setting: Setting | None, prefill: Prefill = "auto"
+    ) -> RecirculatedForCausalLM:
+        """Return this model under a setting, for use wherever one of transformers' would go.
+
+        It shares this model's weights, as they are now. None gives the plain model.
+        """
+        return RecirculatedForCausalLM(self._current(), setting, prefill)
 
     def _current(self) -> Model:
         """Return the engine's model.

@@ -42,7 +42,7 @@ def serial_step(
         z_s = stack.run(band, z_d, rows, cache)
         output = stack.run(above_source, z_s, rows, cache)
         # The second pass only replaces the token's keys and values.
-        mixed = mixer(z_d, z_s, rows.positions[0])
+        mixed = mixer(z_d, stack.residual(z_s), rows.positions[0])
         stack.run(above_destination, mixed, rows, cache)
         return output[0]
 

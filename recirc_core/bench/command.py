@@ -11,6 +11,7 @@ import transformers
 from typer import Option
 
 from recirc_core.bench import reading, report
+from recirc_core.bench.as_transformers import through_generate
 from recirc_core.bench.decoding import decoding
 from recirc_core.bench.limits import limits
 from recirc_core.bench.memory import peak_memory
@@ -26,7 +27,7 @@ from recirc_core.settings import PAPER_ALPHA, check_layers
 USUAL_PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length")
 # These need all of the app's packages, so their modules are imported only if one is asked for.
 EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside", "chat", "quick-map", "map")
-PARTS = (*USUAL_PARTS, "limits", "tradeoff", "screen", *EXPERIMENT_PARTS, "explorable")
+PARTS = (*USUAL_PARTS, "limits", "tradeoff", "screen", "generate", *EXPERIMENT_PARTS, "explorable")
 
 
 def bench(
@@ -147,6 +148,7 @@ def _measure_on_testbed(wanted: set[str], testbed: Testbed, cells: int | None) -
         "limits": limits,
         "tradeoff": reading.tradeoff,
         "screen": reading.screen,
+        "generate": through_generate,
     }
     if wanted.intersection(EXPERIMENT_PARTS):
         from recirc_core.bench import answer_maps, experiments

@@ -12,6 +12,7 @@ _BASELINES = (
     "llama.cpp Q8_0",
     "plain",
     "one loop",
+    "our own loop",
     "short text",
     "turn 1",
 )

@@ -3,7 +3,7 @@
 import shutil
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -64,10 +64,14 @@ class Testbed:
         return LlamaCpp(self.stock) if self.model.config.model_type in ARCHITECTURES else None
 
     def stream(
-        self, setting: FixedSetting | None, new_tokens: int, prefill: Prefill = "auto"
+        self,
+        setting: FixedSetting | None,
+        new_tokens: int,
+        prefill: Prefill = "auto",
+        ids: Sequence[int] = (),
     ) -> Events:
-        """Start an answer of exactly `new_tokens` tokens to the text, from an empty cache."""
-        request = GenerationRequest(tuple(self.ids), new_tokens, ignore_stop_tokens=True)
+        """Start an answer of exactly `new_tokens` tokens to the text, or else to these `ids`."""
+        request = GenerationRequest(tuple(ids or self.ids), new_tokens, ignore_stop_tokens=True)
         intervention = as_intervention(setting) if setting else None
         return self.model.stream([request], self.model.prefix_cache(intervention, prefill))
 

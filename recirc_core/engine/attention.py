@@ -52,16 +52,22 @@ AttentionKernel = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
 Span = slice | Tensor
 
 
-def visibility(positions: Tensor, slots: Tensor, span: Span, window: int | None) -> Tensor:
+def visibility(
+    positions: Tensor, slots: Tensor, span: Span, window: int | None, padding: Tensor | None = None
+) -> Tensor:
     """Apply the rule: return whether each row attends to each slot of the span, as [rows, span].
 
     `positions` and `slots` are [rows]. `window` is the block's sliding window, if it has one.
+    With `padding` [batch, 1], each text's first so many slots are hidden, and the result is
+    [batch, 1, rows, span].
     """
     if isinstance(span, slice):
         span = torch.arange(span.start, span.stop, device=positions.device)
     is_earlier = span < positions[:, None]
     if window is not None:
         is_earlier &= span > positions[:, None] - window
+    if padding is not None:
+        is_earlier = is_earlier & (span >= padding)[:, None, None]
     is_itself = span == slots[:, None]
     return is_earlier | is_itself
 
@@ -131,6 +137,14 @@ class KVCache:
             own_keys[numbers.to(keys.device), :, : part.capacity] = keys
             own_values[numbers.to(keys.device), :, : part.capacity] = values
 
+    def copy_in(self, part: "KVCache", tokens: int, item: int, batch: int, padding: int) -> None:
+        """Copy the one text in `part` to an item of this cache's `batch`, after empty slots."""
+        slots = slice(padding, padding + tokens)
+        for block, (keys, values) in part.blocks.items():
+            own_keys, own_values = self._allocated(block, keys, batch)
+            own_keys[item, :, slots] = keys[0, :, :tokens]
+            own_values[item, :, slots] = values[0, :, :tokens]
+
     def keep(self, items: list[int]) -> None:
         """Drop all items of the batch but these."""
         for block, (keys, values) in self.blocks.items():
@@ -177,17 +191,23 @@ class View:
         values: Tensor,
         scale: float,
         softcap: float | None = None,
+        sinks: Tensor | None = None,
     ) -> Tensor:
         """Return the attention's output, as [batch, rows, heads, head width].
 
         `query` is [batch, heads, rows, head width], and `keys` and `values` are as in the cache.
         """
-        batch, _, _, head_width = query.shape
+        batch, _, rows, head_width = query.shape
         key_heads = keys.shape[1]
         # Heads that share a key head become extra rows, so the keys are read once and never copied.
         folded = query.reshape(batch, key_heads, -1, head_width)
         mask = self.mask.to(query.device)  # A large model lies on several devices.
-        kernel = partial(_capped_attention, softcap=softcap) if softcap else self.kernel
+        kernel = self.kernel
+        if softcap:
+            kernel = partial(_capped_attention, softcap=softcap)
+        if sinks is not None:
+            by_row = sinks.repeat_interleave(rows).view(key_heads, -1, 1)
+            kernel = partial(_attention_with_sinks, sinks=by_row)
         output = kernel(folded, keys[:, :, self.span], values[:, :, self.span], mask, scale)
         return output.reshape(query.shape).transpose(1, 2)
 
@@ -219,6 +239,15 @@ def _capped_attention(
     return weights.to(values.dtype) @ values
 
 
+def _attention_with_sinks(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, sinks: Tensor
+) -> Tensor:
+    """Give each row one more score in its softmax, which has no value, as gpt-oss does."""
+    scores = at_least_float32(query @ keys.mT) * scale + mask
+    log_total = torch.logaddexp(scores.logsumexp(-1, keepdim=True), sinks)
+    return (scores - log_total).exp().to(values.dtype) @ values
+
+
 def attend(
     module: nn.Module,
     query: Tensor,
@@ -229,6 +258,7 @@ def attend(
     scaling: float,
     recirculation: tuple[int, View, KVCache | None],
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
     **options: object,
 ) -> tuple[Tensor, None]:
     """Write the rows to the cache, and attend. The blocks of transformers call this.
@@ -242,7 +272,7 @@ def attend(
     block, view, cache = recirculation
     if cache is not None:
         key, value = cache.write(block, view.slots.to(key.device), key, value)
-    return view.attend(query, key, value, scaling, softcap), None
+    return view.attend(query, key, value, scaling, softcap, sinks=s_aux), None
 
 
 AttentionInterface.register(ATTENTION_NAME, attend)

@@ -43,7 +43,7 @@ def band_pass(
     [loops, batch, rows, width]. The first `deferred` rows leave their keys and values in the top
     block but stop short of it, so what is returned for them is its input.
     """
-    positions = rows.positions[0]
+    positions = rows.positions.squeeze(0)
     outputs = {}  # A source is its block's output, before any mixing at that block.
 
     hidden = intervention.mix(intervention.destination, z_d, sources, positions)
@@ -59,7 +59,7 @@ def band_pass(
     yield 0
 
     next_sources = torch.stack([outputs[loop.source] for loop in intervention.loops])
-    return outputs[top], next_sources
+    return outputs[top], stack.residual(next_sources)
 
 
 def no_sources(z_d: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ def exact_bands(
         hidden[:, :mixed_rows] = mix(hidden[:, :mixed_rows], sources[0], positions)
         finish(run_own_blocks(stack, items, hidden, rows, band_cache))
         # Each item has stopped at its own source, so its output is its next source too.
-        return hidden, hidden[None]
+        return hidden, stack.residual(hidden)[None]
 
     blocks = sum(len(band) for band in bands)
     return (yield from exact_band(step, z_d, passes=1, work_per_token=blocks))

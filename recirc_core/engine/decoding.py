@@ -26,6 +26,8 @@ class DecodeState:
     cache: KVCache
     position: Tensor  # [1]: where the next token will stand
     pending: Pending | None  # The plain model has none.
+    # [batch, 1]: the empty slots before each text, if the texts have several lengths
+    padding: Tensor | None = None
 
     def update_pending(self, z_d: Tensor, sources: Tensor, passes: int) -> None:
         """Keep those of a step's rows that have a pass still to come."""
@@ -53,7 +55,7 @@ def step(
     """
     position = state.position
     cache = state.cache
-    new_row = stack.rows_at(position, position, earliest, slot_limit)
+    new_row = stack.rows_at(position, position, earliest, slot_limit, state.padding)
     hidden = stack.embed(token)
 
     if intervention is None or state.pending is None:
@@ -66,7 +68,7 @@ def step(
         z_d = torch.cat([state.pending.z_d, z_d], dim=1)
         offsets = torch.arange(1 - z_d.shape[1], 1, device=position.device)
         positions = position + offsets
-        rows = stack.rows_at(positions, positions, earliest, slot_limit)
+        rows = stack.rows_at(positions, positions, earliest, slot_limit, state.padding)
 
         sources = state.pending.sources
         hidden, next_sources = finish(band_pass(stack, intervention, z_d, sources, rows, cache))
@@ -88,6 +90,7 @@ class Decoder:
         prefilled: PrefillOutput,
         cache: KVCache,
         tokens: int,
+        padding: Tensor | None = None,
     ) -> None:
         self.stack = stack
         self.intervention = intervention
@@ -95,7 +98,7 @@ class Decoder:
         self.batch = len(prefilled.hidden)
         self.passes = intervention.passes if intervention else 0
         position = torch.tensor([tokens], device=stack.device)
-        self.state = DecodeState(cache, position, prefilled.pending)
+        self.state = DecodeState(cache, position, prefilled.pending, padding)
 
     def __call__(self, token: Tensor) -> Tensor:
         # The host knows the position here, so attention reads only the slots that are in use.

@@ -70,6 +70,7 @@ class CapturedStep:
             cache=KVCache(capacity),
             position=decoder.state.position.clone(),
             pending=copy.deepcopy(decoder.state.pending),
+            padding=copy.deepcopy(decoder.state.padding),
         )
         token = torch.zeros((decoder.batch, 1), dtype=torch.long, device=stack.device)
 
@@ -101,6 +102,8 @@ class CapturedStep:
         if self.state.pending and decoder.state.pending:
             self.state.pending.z_d.copy_(decoder.state.pending.z_d)
             self.state.pending.sources.copy_(decoder.state.pending.sources)
+        if self.state.padding is not None and decoder.state.padding is not None:
+            self.state.padding.copy_(decoder.state.padding)
         if self.intervention and decoder.intervention:
             mixers = zip(self.intervention.mixers, decoder.intervention.mixers, strict=True)
             for captured_mixer, mixer in mixers:
@@ -125,7 +128,7 @@ class CapturedStep:
 def _graph_key(decoder: Decoder, capacity: int) -> object:
     """Return what decoders must agree in to share a graph. Their mixers' weights may differ."""
     layout = None if decoder.intervention is None else _layout(decoder.intervention)
-    return layout, decoder.batch, capacity
+    return layout, decoder.batch, capacity, decoder.state.padding is None
 
 
 def _layout(intervention: Intervention) -> object:
@@ -168,8 +171,11 @@ class GraphPool:
 
     @classmethod
     def for_stack(cls, stack: Stack, room: Callable[[], int]) -> "GraphPool":
-        """Return a pool that makes graphs if the model lies on a single CUDA device."""
-        if stack.device.type != "cuda" or stack.spread:
+        """Return a pool that makes graphs if the model lies on a single CUDA device.
+
+        A mixture of experts gets none, since the host must learn which experts each step needs.
+        """
+        if stack.device.type != "cuda" or stack.spread or stack.has_experts:
             return cls(None, room)
 
         def capture(run: RunStep) -> RunStep:

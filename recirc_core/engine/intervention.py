@@ -78,7 +78,7 @@ class Intervention:
         mixed = hidden[:, :mixed_rows]
         for index, loop in enumerate(self.loops):
             if loop.destination == layer:
-                mixed = self.mixers[index](mixed, sources[index], positions[:mixed_rows])
+                mixed = self.mixers[index](mixed, sources[index], positions[..., :mixed_rows])
         return torch.cat([mixed, hidden[:, mixed_rows:]], dim=1)
 
     def only_at(self, chosen: Tensor) -> "Intervention":

@@ -32,6 +32,7 @@ class LMHead:
     norm: nn.Module
     projections: Sequence[nn.Module]  # one for each consecutive slice of the vocabulary
     softcap: float | None = None  # the bound that Gemma puts on its logits
+    divisor: float = 1  # what Granite divides its logits by
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Return the logits [..., vocabulary] for states [..., width], in float32 or wider."""
@@ -71,7 +72,7 @@ class LMHead:
                 columns = targets[in_slice] - first_id
                 logits[in_slice] = _project_onto(projection, normed[in_slice], columns)
             first_id += size
-        return self._capped(logits)
+        return self._adjusted(logits)
 
     def _predict_rows(
         self, hidden: Tensor, targets: Tensor, temperatures: Sequence[float], top: int
@@ -85,9 +86,11 @@ class LMHead:
     def _logits_by_slice(self, hidden: Tensor) -> Iterator[Tensor]:
         normed = self.norm(hidden)
         for projection in self.projections:
-            yield self._capped(at_least_float32(projection(normed)))
+            yield self._adjusted(at_least_float32(projection(normed)))
 
-    def _capped(self, logits: Tensor) -> Tensor:
+    def _adjusted(self, logits: Tensor) -> Tensor:
+        if self.divisor != 1:
+            logits = logits / self.divisor
         if self.softcap is None:
             return logits
         return self.softcap * torch.tanh(logits / self.softcap)

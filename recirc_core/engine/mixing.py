@@ -5,7 +5,8 @@
 Two variants come from the paper. With a *ramp* of n, alpha grows from zero to its full size over
 the first n positions. A *convex* beta is 1 - alpha, where it is otherwise a constant.
 
-Throughout, `z_d` and `z_s` are [batch, tokens, width], and `positions` is [tokens].
+Throughout, `z_d` and `z_s` are [batch, tokens, width], and `positions` is [tokens] or, in a padded
+batch, [batch, tokens]. A `z_d` that is wider than `z_s` keeps its further numbers as they are.
 """
 
 from collections.abc import Sequence
@@ -41,6 +42,11 @@ class Mixer(nn.Module):
 
     def forward(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> Tensor:
         """Return the mix `z'`. It is computed in float32, and has the dtype of `z_d`."""
+        width = z_s.shape[-1]
+        if z_d.shape[-1] > width:
+            mixed_part = self.forward(z_d[..., :width], z_s, positions)
+            return torch.cat([mixed_part, z_d[..., width:]], dim=-1)
+
         destination = at_least_float32(z_d)
         source = at_least_float32(z_s)
         alpha, beta = self.weights(destination, source, positions)
@@ -111,7 +117,7 @@ class FixedMixer(Mixer):
 
     def weights(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         alpha, beta, is_convex, ramp = self.coefficients
-        position = positions[:, None]
+        position = positions[..., None]
         ramped_alpha = alpha * torch.where(position < ramp, position / ramp, 1)
         return ramped_alpha, beta - is_convex * ramped_alpha
 
@@ -150,5 +156,5 @@ class NoFeedbackMixer(Mixer):
         self.mixer = mixer
 
     def forward(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> Tensor:
-        mixed: Tensor = self.mixer(z_d, z_d, positions)
+        mixed: Tensor = self.mixer(z_d, z_d[..., : z_s.shape[-1]], positions)
         return mixed

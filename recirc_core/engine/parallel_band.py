@@ -90,7 +90,7 @@ def _solve(chunk: "_Chunk", schedule: Schedule) -> Steps[BandOutput | None]:
     """Guess one chunk's sources, and improve them in rounds."""
     if not chunk.intervention.feeds_back:
         # The no-feedback control ignores the values of its sources, so one round is exact.
-        ignored = chunk.z_d.expand(len(chunk.intervention.loops), -1, -1, -1)
+        ignored = chunk.stack.residual(chunk.z_d).expand(len(chunk.intervention.loops), -1, -1, -1)
         only_round = yield from chunk.run_round(ignored, expect_last=True)
         return chunk.output(only_round, rounds=1)
 
@@ -187,7 +187,7 @@ class _Chunk:
         """Return how much of the mix comes from these sources, summed over the loops."""
         positions = self._unpaired_rows.positions[0]
         return sum(
-            mixer.share(self.z_d, z_s, positions)
+            mixer.share(self.stack.residual(self.z_d), z_s, positions)
             for mixer, z_s in zip(self.intervention.mixers, sources, strict=True)
         )
 

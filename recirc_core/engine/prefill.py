@@ -92,11 +92,11 @@ def recirculate(
         # The blocks above the band have run already, in step with it.
         return PrefillOutput(band.first[:, -wanted:], pending)
 
-    z_s = band.first[:, -wanted:]
+    first = band.first[:, -wanted:]
     above = range(intervention.source + 1, stack.depth)
     # Nothing is read out from the second passes, so all of them are skipped in the last block.
-    _, hidden = yield from paired_pass(stack, above, band.second, z_s, cache, skip=z_d.shape[1])
-    return PrefillOutput(hidden, pending, band.rounds, z_s)
+    _, hidden = yield from paired_pass(stack, above, band.second, first, cache, skip=z_d.shape[1])
+    return PrefillOutput(hidden, pending, band.rounds, z_s=stack.residual(first))
 
 
 def _solve_band(

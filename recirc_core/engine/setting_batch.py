@@ -67,7 +67,7 @@ class SettingBatch:
         band_cache = KVCache(tokens)
         output = yield from uncounted(exact_bands(stack, bands, self._mixer, z_d, band_cache))
         self._cache.take_over(band_cache, items_by_block(bands, stack.device), batch)
-        self._text_z_s = output.first
+        self._text_z_s = stack.residual(output.first)
 
         yield from self._read_above_the_bands(output.second)
 
@@ -110,7 +110,7 @@ class SettingBatch:
             hidden = stack.block(layer, hidden, rows, self._cache)
             second, first = hidden.split(1, dim=1)
             if layer in sources:
-                z_s = torch.where(self._sources == layer, first, z_s)
+                z_s = torch.where(self._sources == layer, stack.residual(first), z_s)
             if layer in destinations:
                 mixed = self._mixer(second, self._last_z_s, last_position)
                 second = torch.where(self._destinations == layer, mixed, second)

@@ -23,6 +23,7 @@ class BlockKind:
     """What sets a model's local blocks apart from its global ones."""
 
     window: int | None  # the sliding window, in tokens
+    queries_per_key: int  # how many query heads share one key head
     # This takes any tensor of the model's dtype, and positions. It returns their cosines and sines.
     rotary: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -31,7 +32,7 @@ class BlockKind:
 class Rows:
     """Where some rows stand in the text, and what they attend to. All blocks share it."""
 
-    positions: Tensor  # [1, rows]
+    positions: Tensor  # [1, rows], or in a padded batch [batch, rows]
     rotations: dict[BlockKind, tuple[Tensor, Tensor]]
     views: dict[BlockKind, View]
 
@@ -44,7 +45,10 @@ class Stack:
     blocks: Sequence[nn.Module]
     kinds: Sequence[BlockKind]  # one for each block
     lm_head: LMHead
-    queries_per_key: int  # how many query heads share one key head
+    # A state begins with `width` numbers of residual stream, and only those are mixed. In a few
+    # families a token carries more from block to block, which makes up its `state_width`.
+    width: int
+    state_width: int
     slot_width: int  # how many numbers one token's keys and values take, over all blocks
     device: torch.device
     dtype: torch.dtype
@@ -54,10 +58,16 @@ class Stack:
     # Fused blocks, in models/cpu, compute what transformers' blocks do, but faster. They also spare
     # the work for rows whose output nobody reads.
     fused: bool = False
+    # In a mixture of experts, the smallest error in a state can send its token to another expert.
+    has_experts: bool = False
 
     @property
     def depth(self) -> int:
         return len(self.blocks)
+
+    def residual(self, states: Tensor) -> Tensor:
+        """Return the part of these states that can serve as a source."""
+        return states[..., : self.width]
 
     def rows(self, start: int, count: int, paired: int = 0) -> Rows:
         """Describe a row for each of `count` positions from `start` on, and then the paired rows.
@@ -70,22 +80,30 @@ class Stack:
         return self.rows_at(positions, slots, earliest=start, slot_limit=end + paired)
 
     def rows_at(
-        self, positions: Tensor, slots: Tensor, earliest: int | None, slot_limit: int
+        self,
+        positions: Tensor,
+        slots: Tensor,
+        earliest: int | None,
+        slot_limit: int,
+        padding: Tensor | None = None,
     ) -> Rows:
         """Describe rows whose positions and slots are given as tensors of [rows].
 
         The two bounds only spare the reading of slots that are masked anyway: see `span_to_read`.
+        In a batch of texts of several lengths, each begins after its `padding` [batch, 1] of empty
+        slots, so that all end together. `positions` then count those slots too.
         """
         zero = torch.zeros((), dtype=self.dtype, device=self.device)
+        in_own_text = positions[None] if padding is None else positions - padding
         rotations = {}
         views = {}
         for kind in set(self.kinds):
             span = span_to_read(positions, kind.window, earliest, slot_limit)
-            visible = visibility(positions, slots, span, kind.window)
-            mask = torch.where(visible, zero, -torch.inf).repeat(self.queries_per_key, 1)
+            visible = visibility(positions, slots, span, kind.window, padding)
+            mask = torch.where(visible, zero, -torch.inf).tile(kind.queries_per_key, 1)
             views[kind] = View(slots, span, mask, self.attention)
-            rotations[kind] = kind.rotary(zero, positions[None])
-        return Rows(positions[None], rotations, views)
+            rotations[kind] = kind.rotary(zero, in_own_text)
+        return Rows(in_own_text, rotations, views)
 
     def block(
         self, index: int, hidden: Tensor, rows: Rows, cache: KVCache | None, skip: int = 0

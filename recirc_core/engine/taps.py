@@ -91,6 +91,6 @@ class _TappedStack(Stack):
         slots = rows.views[self.kinds[index]].slots
         if index > 0:
             # What enters is the output of the block below, after any mixing.
-            self.tap.record(index - 1, hidden, positions, slots)
-        self.tap.record(index, output, positions, slots)
+            self.tap.record(index - 1, self.residual(hidden), positions, slots)
+        self.tap.record(index, self.residual(output), positions, slots)
         return output[:, skip:]

@@ -27,8 +27,8 @@ from recirc_core.experiments.paired import PairedLosses
 from recirc_core.jobs import Job, Progress, relay, stage
 from recirc_core.jobs.distributed import is_main_process
 from recirc_core.models import Model, new_network
-from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load_stock
+from recirc_core.models.stack_building import build_stack
 from recirc_core.results.mixers import Evaluation, LossCurve, Stretch, TrainConfig
 from recirc_core.settings import Recirculation
 from recirc_core.storage.cache import DiskCache
@@ -154,7 +154,7 @@ def train_mixer(
 def _untrained_intervention(
     model: Model, method: MixerConfig, seed: int, feedback: bool
 ) -> Intervention:
-    network = new_network(method.variant, model.config.hidden_size, method.start, seed)
+    network = new_network(method.variant, model.stack.width, method.start, seed)
     intervention = Intervention((Loop(method.source, method.destination),), (network,))
     return model.prepare(intervention if feedback else intervention.without_feedback())
 
@@ -204,7 +204,7 @@ def _as_mixer(
         **vars(method),
         base=context.provenance(),
         base_digest=context.model.checkpoint.digests[0],
-        width=context.model.config.hidden_size,
+        width=context.model.stack.width,
         recipe=trainer.config,
         steps=trainer.steps,
         data=data.describe(trainer.steps * trainer.config.batch),

@@ -12,7 +12,7 @@ from torch import Tensor
 from recirc_core.engine import Stack, plain_pass
 from recirc_core.errors import InputError
 from recirc_core.jobs import finish
-from recirc_core.models.cpu.layers import Embedding
+from recirc_core.models.embedding import Embedding
 from recirc_core.models.widening import Widening
 
 _PROBE_TOKENS = 12
@@ -38,10 +38,15 @@ def reference_logits(stock: Any, dtype: torch.dtype) -> Tensor:
     They are computed with eager attention, and in `dtype` whatever the weights are stored in.
     """
     stock.eval().set_attn_implementation("eager")
-    embed = Embedding(stock.get_input_embeddings(), dtype)
-    embedded = embed(probe_ids(stock))
+    stock.set_experts_implementation("eager")
+    ids = probe_ids(stock)
+    decoder = stock.get_decoder()
+    inputs = {"inputs_embeds": Embedding.of_table(stock.get_input_embeddings(), dtype)(ids)}
+    if hasattr(decoder, "embed_tokens_per_layer"):
+        per_layer = Embedding.of_table(decoder.embed_tokens_per_layer, dtype)(ids)
+        inputs["per_layer_inputs"] = per_layer.unflatten(-1, (len(decoder.layers), -1))
     with Widening(dtype):
-        logits: Tensor = stock(inputs_embeds=embedded, use_cache=False).logits[0]
+        logits: Tensor = stock(**inputs, use_cache=False).logits[0]
     return logits.float().cpu()
 
 

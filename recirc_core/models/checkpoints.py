@@ -261,12 +261,17 @@ def _read_json(name: str, file: str, revision: str) -> dict[str, Any] | None:
     if path is None:
         return None
     try:
-        content = json.loads(path.read_text(encoding="utf-8"))
+        content = json.loads(path.read_text(encoding="utf-8"), object_hook=_special_float)
     except (OSError, ValueError) as error:
         raise InputError(f"The {file} of {name} can't be read: {error}") from error
     if not isinstance(content, dict):
         raise InputError(f"The {file} of {name} is not a model's configuration.")
     return content
+
+
+def _special_float(fields: dict[str, Any]) -> object:
+    """transformers writes infinity as an object, since JSON has no such number."""
+    return float(fields["__float__"]) if fields.keys() == {"__float__"} else fields
 
 
 def _fingerprint(folder: Path, weights_pattern: str) -> str:

@@ -56,10 +56,14 @@ class Prefilled:
 
 @dataclass(frozen=True)
 class Chosen:
-    """Reports a new token of the answer in this row of the batch."""
+    """Reports a new token of the answer in this row of the batch.
+
+    The `logits` [vocabulary] that it was chosen from hold only until the next step.
+    """
 
     token: int
     row: int
+    logits: Tensor = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,7 @@ def _next_tokens(
     for number, row in enumerate(rows):
         if row.writes_at(position):
             token = row.choose_token(logits[number])
-            yield Chosen(token, number)
+            yield Chosen(token, number, logits[number])
         else:
             token = row.given_token(position)
         tokens.append(token)
@@ -166,5 +170,6 @@ def generate_together(
         chosen = []
         for number, row in enumerate(rows):
             if not row.finished:
-                chosen.append(Chosen(row.choose_token(logits[number]), number))
+                token = row.choose_token(logits[number])
+                chosen.append(Chosen(token, number, logits[number]))
         yield chosen

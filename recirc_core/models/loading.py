@@ -4,10 +4,13 @@ A *stock* model is one as transformers builds and runs it.
 """
 
 import logging
+from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from transformers import PreTrainedConfig
+from transformers.utils.quantization_config import Mxfp4Config
 
 from recirc_core.errors import InputError
 from recirc_core.jobs import Steps, finish
@@ -16,11 +19,12 @@ from recirc_core.models.adapters import with_adapter
 from recirc_core.models.agreement import check_agreement, probe_ids, reference_logits
 from recirc_core.models.checkpoints import Checkpoint, fetch, read_config
 from recirc_core.models.cpu import tune_for_cpu
-from recirc_core.models.families import FAMILIES, auto_class, build_stack
+from recirc_core.models.families import auto_class, family_of, is_natively_in_4_bits, part_to_load
 from recirc_core.models.hub import MAIN
 from recirc_core.models.model import Model
 from recirc_core.models.placement import Placement, choose_placement
 from recirc_core.models.sharding import route_between_devices
+from recirc_core.models.stack_building import build_stack
 from recirc_core.models.weight_files import (
     READ_ERRORS,
     narrowest_dtype,
@@ -102,15 +106,16 @@ def load_stock(
             f"{checkpoint.name} has no weights in safetensors or in pytorch_model.bin."
         )
     try:
-        model_class = auto_class(read_config(str(folder)))
+        config = read_config(str(folder))
         # The weights are asked for their dtype, since what the config says may be wrong.
         dtype = dtype or narrowest_dtype(read_first_rows(files))
-        stock, report = model_class.from_pretrained(
+        stock, report = auto_class(part_to_load(config)).from_pretrained(
             folder,
             dtype=dtype,
             output_loading_info=True,
             trust_remote_code=False,
             weights_only=True,
+            **_options_of_family(config, folder),
             **_device_options(device, gpu_rooms),
         )
     except UnpicklingError:
@@ -133,6 +138,17 @@ def load_stock(
     if checkpoint.adapter:
         return with_adapter(stock, checkpoint.adapter, checkpoint.name)
     return stock
+
+
+def _options_of_family(config: PreTrainedConfig, folder: Path) -> dict[str, object]:
+    """Return the options with which `from_pretrained` reads a few unusual checkpoints."""
+    loaded = part_to_load(config)
+    if loaded is not config:
+        return {"config": loaded, "key_mapping": {r"^model\.language_model": "model"}}
+    raw, _ = PreTrainedConfig.get_config_dict(folder)
+    if is_natively_in_4_bits(raw):
+        return {"quantization_config": Mxfp4Config(dequantize=True)}
+    return {}
 
 
 def _device_options(device: torch.device, gpu_rooms: dict[int, int] | None) -> dict[str, object]:
@@ -167,6 +183,5 @@ def _build_model(stock: Any, checkpoint: Checkpoint, dtype: torch.dtype) -> Step
     if len(devices) > 1:
         stack = route_between_devices(stock, stack)
     if stack.device.type == "cpu":
-        family = FAMILIES[stock.config.get_text_config().model_type]
-        stack = yield from tune_for_cpu(stack, dtype, family.fusable)
+        stack = yield from tune_for_cpu(stack, dtype, family_of(stock.config).fusable)
     return Model(checkpoint, stack, stock.config, stock.generation_config)

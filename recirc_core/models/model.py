@@ -29,6 +29,7 @@ from recirc_core.jobs import Steps, finish
 from recirc_core.models import hardware
 from recirc_core.models.batching import GenerationRequest, PrefixCache
 from recirc_core.models.checkpoints import Checkpoint
+from recirc_core.models.families import context_length
 from recirc_core.models.generation import Chosen, Events, generate_batch
 from recirc_core.models.tokenizer import Tokenizer
 from recirc_core.sampling import GREEDY, Sampling
@@ -53,7 +54,8 @@ class Model:
         self.checkpoint = checkpoint
         self.stack = stack
         self.config = config.get_text_config()
-        self.max_length: int = self.config.max_position_embeddings
+        self.generation_config = generation_config
+        self.max_length = context_length(self.config)
         self.graphs = GraphPool.for_stack(
             stack, lambda: int(_SHARE_FOR_GRAPHS * hardware.free_memory(stack.device))
         )
@@ -195,10 +197,15 @@ class Model:
         return self._mixers_on_device[mixer]
 
     def schedule(self, prefill: Prefill) -> Schedule | None:
-        """Return the parallel prefill's schedule for "auto", or None for "exact"."""
+        """Return the parallel prefill's schedule for "auto", or None for "exact".
+
+        A mixture of experts is always read exactly, since no tolerance bounds its error.
+        """
         if prefill not in get_args(Prefill):
             raise InputError(f'The prefill must be "auto" or "exact", not {prefill!r}.')
-        return default_schedule(self.stack) if prefill == "auto" else None
+        if prefill == "exact" or self.stack.has_experts:
+            return None
+        return default_schedule(self.stack)
 
     def prefix_cache(
         self, intervention: Intervention | None, prefill: Prefill = "auto"

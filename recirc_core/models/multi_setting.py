@@ -181,8 +181,8 @@ def _outcome(
     strengths = None
     is_trained = bool(intervention.base_digest)
     if is_trained and intervention.feeds_back and output.z_s is not None:
-        text_z_d = z_d[row : row + 1, :length]
         text_z_s = output.z_s[row : row + 1, :length]
+        text_z_d = z_d[row : row + 1, :length, : text_z_s.shape[-1]]
         positions = torch.arange(length, device=z_d.device)
         strengths = intervention.mixers[0].strengths(text_z_d, text_z_s, positions)[0]
     return Outcome(intervention, output.hidden[row, :length], output.rounds, strengths)
@@ -257,5 +257,5 @@ def _bytes_per_token(model: Model, slots: int) -> int:
     """Return the memory for a token's states, and for its keys and values in `slots` blocks."""
     stack = model.stack
     keys_and_values = slots * (stack.slot_width // stack.depth)
-    states = _STATES_PER_TOKEN * int(model.config.hidden_size)
+    states = _STATES_PER_TOKEN * stack.state_width
     return (keys_and_values + states) * stack.dtype.itemsize

@@ -9,6 +9,7 @@ from transformers import PreTrainedConfig
 from recirc_core.errors import InputError
 from recirc_core.models import hardware, sizing
 from recirc_core.models.cpu import half_kernel_works
+from recirc_core.models.families import has_experts
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,9 @@ def choose_precision(
 def _cpu_keeps_16_bits(config: PreTrainedConfig, device: torch.device) -> bool:
     """Tell whether the weights can stay in 16 bits while the arithmetic is in float32."""
     stored_in_16_bits = config.dtype in (torch.bfloat16, torch.float16)
+    # Experts are not linear layers, and so are not packed.
+    if has_experts(config.get_text_config()):
+        return False
     return device.type == "cpu" and stored_in_16_bits and half_kernel_works()
 
 

@@ -21,9 +21,10 @@ class RemotePart(nn.Module):
 
     def __init__(self, part: nn.Module, engine_device: torch.device) -> None:
         super().__init__()
-        self.part = part
         self.engine_device = engine_device
         self.device = next(part.parameters()).device
+        # A part may be made of layers that accelerate has laid on different devices.
+        self.part = part.to(self.device)
 
     def forward(self, *arguments: Any, **options: Any) -> Tensor:
         arguments = send_to_device(arguments, self.device)

@@ -8,7 +8,8 @@ from accelerate.utils import compute_module_sizes
 from transformers import PreTrainedConfig
 
 from recirc_core.engine.lm_head import ROWS_AT_ONCE
-from recirc_core.models.families import CPU_VOCABULARY_SLICE, auto_class, slot_width
+from recirc_core.models.families import auto_class, part_to_load, slot_width
+from recirc_core.models.stack_building import CPU_VOCABULARY_SLICE
 
 # These three are allowances, not measurements.
 # The KV cache must hold 1,024 tokens for both the plain and the recirculated model, with two slots
@@ -21,6 +22,7 @@ _ACTIVATION_BYTES = 256 * 2**20
 
 def float32_bytes(config: PreTrainedConfig) -> int:
     """Return the size of the model's weights in float32, without allocating them."""
+    config = part_to_load(config)
     with init_empty_weights(include_buffers=True):
         skeleton = auto_class(config).from_config(
             copy.deepcopy(config), dtype=torch.float32, trust_remote_code=False

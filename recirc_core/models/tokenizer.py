@@ -220,12 +220,16 @@ class Tokenizer:
 
         Part of a character reads as its bytes, such as \xe4.
         """
+        return self.raw_bytes(token).decode(errors="backslashreplace")
+
+    def raw_bytes(self, token: int) -> bytes:
+        """Return one token in UTF-8, as it stands in the middle of a text."""
         stream = TextStream(self, after=self._ids_of_a_letter)
         piece = stream.add(token) or stream.flush()
         if _REPLACEMENT_CHARACTER not in piece:
-            return piece
+            return piece.encode()
         spelling = self._tokenizer.convert_ids_to_tokens(token)
-        return _escaped_bytes(spelling) or piece
+        return _spelt_bytes(spelling) or piece.encode()
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         """Return each token's text. A character that spans tokens goes whole to the last one."""
@@ -250,15 +254,14 @@ class Tokenizer:
             )
 
 
-def _escaped_bytes(spelling: str) -> str | None:
-    """Turn a vocabulary's spelling of raw bytes into escapes, or return None for any other."""
+def _spelt_bytes(spelling: str) -> bytes | None:
+    """Read a vocabulary's spelling of raw bytes, or return None for any other."""
     # A vocabulary either spells a byte as <0xE4>, or has a letter for each byte.
     single_byte = re.fullmatch("<0x([0-9A-F]{2})>", spelling)
     if single_byte:
-        return rf"\x{single_byte[1].lower()}"
+        return bytes.fromhex(single_byte[1])
     if all(letter in _BYTE_OF_LETTER for letter in spelling):
-        raw = bytes(_BYTE_OF_LETTER[letter] for letter in spelling)
-        return raw.decode(errors="backslashreplace")
+        return bytes(_BYTE_OF_LETTER[letter] for letter in spelling)
     return None
 
 

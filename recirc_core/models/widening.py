@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from recirc_core.models.cpu.layers import Embedding
+from recirc_core.models.embedding import Embedding
 from recirc_core.models.model import Model
 from recirc_core.models.sharding import RemotePart
 
@@ -45,8 +45,9 @@ def widened(model: Model) -> Model:
 def _embedding_in_float32(embed: nn.Module) -> nn.Module:
     # In a model that is spread over several GPUs, the table may lie on another device.
     if isinstance(embed, RemotePart):
-        return RemotePart(Embedding(embed.part, torch.float32), embed.engine_device)
-    return Embedding(embed, torch.float32)
+        return RemotePart(_embedding_in_float32(embed.part), embed.engine_device)
+    assert isinstance(embed, Embedding)
+    return embed.in_dtype(torch.float32)
 
 
 class _InFloat32(nn.Module):
@@ -83,7 +84,10 @@ class Widening(TorchFunctionMode):
             weight = args[1]
             if weight.dtype != self.dtype:
                 return self._linear(*args, **kwargs)
-        if func in (torch.addmm, nn.functional.layer_norm):
+        if func is Tensor.matmul:  # An expert's weight is a slice, and so is no `Parameter`.
+            inputs, weight = args
+            return func(inputs, weight.to(inputs.dtype))
+        if func in (torch.addmm, nn.functional.layer_norm, Tensor.type_as):
             args = [self._widen_if_weight(argument) for argument in args]
             kwargs = {name: self._widen_if_weight(argument) for name, argument in kwargs.items()}
         return func(*args, **kwargs)

@@ -17,6 +17,7 @@ from recirc_core.models.checkpoints import (
     on_disk,
     read_config,
 )
+from recirc_core.models.families import residual_width
 from recirc_core.models.weight_files import READ_ERRORS
 from recirc_core.paths import bundled, home
 from recirc_core.results.inside import Tour
@@ -62,7 +63,7 @@ class ModelInfo:
         config = read_config(name).get_text_config()
         self.name = name
         self.layers = int(config.num_hidden_layers)
-        self.width = int(config.hidden_size)
+        self.width = residual_width(config)
         self.chats = has_chat_template(name)
         self.mixers: list[TrainedMixer] = []
         self.read_preset()

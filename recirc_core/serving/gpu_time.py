@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from recirc_core.engine.mixing import STRONGEST_PARALLEL
 from recirc_core.experiments.answers.answering import MAX_PROMPT_TOKENS
 from recirc_core.models.hardware import GIB, zero_gpu_size
+from recirc_core.results.completions import CompletionRequest
 from recirc_core.results.requests import Request
 from recirc_core.settings import loops_of, passes_of
 
@@ -91,6 +92,14 @@ def comparison_need(request: Request, layers: int, history: int = 0) -> Need:
         return Need(wanted=with_exact_prefill, least=with_exact_prefill)
     # A parallel prefill takes next to no time, but may still fall back to the exact one.
     return Need(wanted=with_exact_prefill, least=without_prefill)
+
+
+def completion_need(request: CompletionRequest, layers: int) -> Need:
+    """Reckon the time for all answers. They may be far shorter than their limit."""
+    prompt_tokens = request.characters / CHARACTERS_IN_A_TOKEN
+    block_calls = (prompt_tokens + request.most_tokens) * layers
+    wanted = SECONDS_TO_BEGIN + block_calls / BLOCK_CALLS_IN_A_SECOND
+    return Need(wanted, least=min(wanted, SHORTEST_SLICE_SECONDS))
 
 
 def _exact_prefill_seconds(request: Request, layers: int, history: int) -> float:

@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from recirc_core.errors import Busy, InputError
+from recirc_core.errors import Busy, InputError, ServerFault
 from recirc_core.jobs import Job, Progress, Result, finish, relay
 from recirc_core.jobs.pace import Pace
 from recirc_core.serving.scheduler import (
@@ -74,6 +74,7 @@ class BackgroundJob:
     owner: Hashable
     state: State = "running"
     message: str = ""  # why it is paused or has failed
+    error_type: type[InputError] = InputError
     progress: Progress = field(default_factory=lambda: Progress("Starting"))
     latest: Revision = field(default_factory=Revision)
     about: Any = None  # whatever the job's maker wants to describe it by
@@ -96,12 +97,14 @@ class BackgroundJob:
             self.state = "stopped"
         except InputError as error:
             self.message = str(error)
+            self.error_type = type(error)
             self.state = "paused" if isinstance(error, Busy) else "failed"
         except Exception as error:
             # Whatever it was, the visitor must hear that the job is over.
             _log.exception("A job failed")
             cause = type(error).__name__
             self.message = f"Something went wrong on the server ({cause}). Your input is kept."
+            self.error_type = ServerFault
             self.state = "failed"
         else:
             self.latest = Revision(self.latest.number + 1, result, final=True)
@@ -224,10 +227,8 @@ class JobTable:
                 yield background.progress
         finally:
             self._stop_and_drop(background)
-        if background.state == "paused":
-            raise Busy(background.message)
         if background.state != "done":
-            raise InputError(background.message)
+            raise background.error_type(background.message)
         result: Result = background.latest.result
         return result
 

@@ -11,15 +11,17 @@ from functools import partial
 from typing import Literal
 
 from recirc_core.experiments.answers.compare import run_request
+from recirc_core.experiments.answers.completing import complete
 from recirc_core.experiments.context import JobSpec
 from recirc_core.jobs import Job, Progress, Result, relay
 from recirc_core.models import hardware
+from recirc_core.results.completions import CompletionRequest, Completions
 from recirc_core.results.requests import Request
 from recirc_core.results.runs import Run
 from recirc_core.serving import training_folders
 from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.config import server_config
-from recirc_core.serving.gpu_time import comparison_need
+from recirc_core.serving.gpu_time import Need, comparison_need, completion_need
 from recirc_core.serving.idle import IdleWork
 from recirc_core.serving.job_table import JobTable
 from recirc_core.serving.model_pool import ModelPool
@@ -53,7 +55,7 @@ _LOADS_WHEN_NEEDED = ModelState("ready", "It loads when it is needed.")
 class Service:
     """The offered models, and the jobs that run on them. Any thread but the worker may use it.
 
-    `load`, `compare`, `answer` and `run` return a job, which does nothing until it is iterated.
+    Its jobs do nothing until they are iterated.
     The page and the endpoints have `jobs` iterate it, on a thread that knows its visitor.
     """
 
@@ -100,15 +102,25 @@ class Service:
     def answer(
         self, name: str, spec: JobSpec[Result], request: Request, history: int = 0
     ) -> Job[Result]:
-        """Run a job that writes the answers to `request`, the one kind of job that can't resume.
+        """Run a job that writes the answers to `request`. Such a job can't resume.
 
         `history` is the number of characters that come before the request in its conversation.
         """
         layers = self.catalog.info(name).layers
         check_layers(request.setting.source, layers)
-        priority = _priority_of(request)
+        priority = _priority_of(request.characters, request.max_new_tokens)
+        return self._run_whole(name, spec, priority, comparison_need(request, layers, history))
+
+    def complete(self, name: str, request: CompletionRequest) -> Job[Completions]:
+        """Answer prompts under one setting, or under none. This can't resume either."""
+        need = completion_need(request, self.catalog.info(name).layers)
+        priority = _priority_of(request.characters, request.most_tokens)
+        return self._run_whole(name, partial(complete, request=request), priority, need)
+
+    def _run_whole(
+        self, name: str, spec: JobSpec[Result], priority: Priority, need: Need
+    ) -> Job[Result]:
         if self._zero_gpu:
-            need = comparison_need(request, layers, history)
             return self._zero_gpu.run(name, spec, priority, self._visitors_cache(), whole_need=need)
         return self._run_in_turns(name, spec, priority, comparing=True)
 
@@ -219,9 +231,6 @@ class Service:
         return (yield from relay(turns, keep_model_in_use))
 
 
-def _priority_of(request: Request) -> Priority:
-    is_short = (
-        request.characters <= QUICK_PROMPT_CHARACTERS
-        and request.max_new_tokens <= QUICK_ANSWER_TOKENS
-    )
+def _priority_of(prompt_characters: int, answer_tokens: int) -> Priority:
+    is_short = prompt_characters <= QUICK_PROMPT_CHARACTERS and answer_tokens <= QUICK_ANSWER_TOKENS
     return "quick" if is_short else "medium"

@@ -79,7 +79,7 @@ def backpropagate(
 
     def mix(previous_round: Tensor) -> Tensor:
         """Start a round's paired rows. The previous round's first passes are the newest z_s."""
-        z_s = previous_round[:, -tokens:]
+        z_s = stack.residual(previous_round[:, -tokens:])
         mixed = intervention.mixers[0](z_d, z_s, positions)
         return torch.cat([mixed, z_d], dim=1)
 

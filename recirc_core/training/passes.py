@@ -97,11 +97,9 @@ def _blocks_with_gradient(stack: Stack, intervention: Intervention, rounds: int)
     return below + in_band + above
 
 
-@torch.no_grad()
 def _blank_states(stack: Stack, rows: int) -> Tensor:
     """Return states of [1, rows, width], whose values do not matter."""
-    states: Tensor = stack.embed(torch.zeros((1, rows), dtype=torch.long, device=stack.device))
-    return states
+    return torch.ones((1, rows, stack.state_width), dtype=stack.dtype, device=stack.device)
 
 
 @torch.enable_grad()

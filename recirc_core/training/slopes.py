@@ -67,7 +67,8 @@ def _slopes(stack: Stack, ids: Tensor, objective: Objective, ramp: int) -> Steps
     outputs = yield from _all_plain_outputs(stack, ids)
     first_pass_gradient = yield from objective(outputs[depth - 1])
     # This is z_s / |z_s| for every source, as [layer, token, width].
-    directions = nn.functional.normalize(at_least_float32(torch.cat([*outputs.values()])), dim=-1)
+    sources = torch.cat([stack.residual(output) for output in outputs.values()])
+    directions = nn.functional.normalize(at_least_float32(sources), dim=-1)
     ramp_factors = _ramp_factors(tokens, ramp, stack.device)
 
     stack = for_whole_windows(stack)
@@ -84,8 +85,8 @@ def _slopes(stack: Stack, ids: Tensor, objective: Objective, ramp: int) -> Steps
         yield 0
         (gradient,) = torch.autograd.grad(block_output, both_passes, gradient)
 
-        second_pass_gradient = gradient[0, :tokens]
-        z_d_norms = at_least_float32(z_d[0]).norm(dim=-1, keepdim=True)
+        second_pass_gradient = stack.residual(gradient[0, :tokens])
+        z_d_norms = at_least_float32(sources[destination]).norm(dim=-1, keepdim=True)
         scaled = second_pass_gradient * z_d_norms * ramp_factors
         slopes[destination:, destination] = directions[destination:].flatten(1) @ scaled.flatten()
         yield 2 * tokens

@@ -42,6 +42,11 @@ def current_client() -> Hashable:
     return (request.username, request.session_hash) if request else None
 
 
+def make_current(request: Request) -> None:
+    """Make a request that Gradio does not handle the one in which ZeroGPU looks for a token."""
+    LocalContext.request.set(gr.Request(request))
+
+
 async def login_of(request: Request) -> str | None:
     """Return who is signed in: "" where no login is needed, and None for someone who lacks one."""
     if not await request.app.is_authenticated(request):

@@ -7,6 +7,7 @@ import urllib.request
 from functools import partial
 from pathlib import Path
 
+import openai
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
@@ -135,11 +136,15 @@ def test_a_zero_gpu_space_behind_a_login_and_a_proxy(visit, new_profile, checkpo
         "http_proxy": f"http://127.0.0.1:{free_port()}",
         "no_proxy": "",
     }
-    # One run is for the comparison, and one for the whole list.
-    command = ["-m", "tests.zero_gpu", "--runs=2"]
+    # The runs are for a completion, for the comparison, and for the whole list.
+    command = ["-m", "tests.zero_gpu", "--runs=3"]
     context = new_profile()
     with running_app(tmp_path, command, **environment) as address:
         assert status_of(f"{address}gradio_api/call/compare", {"data": ["Hello", 4, 1, 0.5]}) == 401
+        assert status_of(f"{address}v1/completions", {"model": checkpoint(), "prompt": "A"}) == 401
+        with openai.OpenAI(base_url=f"{address}v1", api_key="ada:open sesame") as client:
+            stream = client.completions.create(model=checkpoint(), prompt="A", stream=True)
+            assert [chunk.choices[0].finish_reason for chunk in stream][-1]
         context.request.post(f"{address}login", form={"username": "ada", "password": "open sesame"})
         page = visit(address, context=context)
         compare(page, "On the GPU")

@@ -18,9 +18,9 @@ from recirc_core.experiments.context import Context
 from recirc_core.jobs import finish
 from recirc_core.models import hardware
 from recirc_core.models.batching import GenerationRequest
-from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load
 from recirc_core.models.model import Model
+from recirc_core.models.stack_building import build_stack
 from recirc_core.sampling import Sampling
 from recirc_core.storage.cache import DiskCache
 from tests import tiny
@@ -291,8 +291,8 @@ EXTENDED = Loops([Recirculation(2, 0, 0.1, "convex", 4), Recirculation(3, 1, 0.1
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "setting"),
-    [*((family, ONE_LOOP) for family in tiny.CONFIGS), ("gemma3", EXTENDED)],
-    ids=[*tiny.CONFIGS, "extended"],
+    [*((family, ONE_LOOP) for family in tiny.WITHOUT_EXPERTS), ("gemma3", EXTENDED)],
+    ids=[*tiny.WITHOUT_EXPERTS, "extended"],
 )
 def test_no_step_strays_to_the_cpu_or_waits_for_a_value(family, setting):
     """Meta tensors have no values to read, and fake ones refuse to mix with those on the CPU."""
@@ -332,7 +332,7 @@ def test_cuda_agrees_with_the_cpu(checkpoint, model_of, family):
     cuda = load(checkpoint(family), "cuda", "float32")
     for setting in (None, Recirculation(4, 1, 0.1), SETTING):
         assert_cuda_agrees(cuda, model_of(family), setting, tokens=200)
-    assert cuda.graphs.idle
+    assert bool(cuda.graphs.idle) == (family in tiny.WITHOUT_EXPERTS)
 
 
 @pytest.mark.slow

@@ -11,11 +11,11 @@ from recirc_core import Recirculation
 from recirc_core.bench.baselines import token_by_token
 from recirc_core.engine import FixedMixer, Schedule, as_intervention
 from recirc_core.jobs import finish
-from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load
 from recirc_core.models.mixer_networks import new_network
 from recirc_core.models.model import token_losses
 from recirc_core.models.multi_setting import prefill_each
+from recirc_core.models.stack_building import build_stack
 from tests import definition, tiny
 from tests.definition import largest_error
 from tests.engine.helpers import (
@@ -47,7 +47,8 @@ def test_losses_and_decoding_follow_the_definition(family, model_of, stock_of):
     prompt_length = 2 * tiny.WINDOW + 2  # This is long enough for the parallel band.
     plain = definition.losses(stock, ids, None)
     assert largest_error(model.token_losses(ids, None), plain) < ROUNDING
-    assert rounds_taken(model, ids[:prompt_length], GENTLE, Schedule())
+    is_parallel = bool(rounds_taken(model, ids[:prompt_length], GENTLE, model.schedule("auto")))
+    assert is_parallel == (family in tiny.WITHOUT_EXPERTS)
 
     for setting, prefill, least_effect, tolerance in [
         (STRONG, "exact", 0.1, ROUNDING),
@@ -165,11 +166,11 @@ def test_a_strong_mixer_gets_the_exact_band_too(model, mixer, start, is_parallel
 
 def test_attention_refuses_an_option_that_it_would_ignore():
     def add_an_option(module, arguments, options):
-        return arguments, options | {"s_aux": 50.0}
+        return arguments, options | {"head_mask": 50.0}
 
     stack = build_stack(tiny.build("gemma3"))
     stack.blocks[0].self_attn.register_forward_pre_hook(add_an_option, with_kwargs=True)
-    with pytest.raises(ValueError, match="lacks: s_aux"):
+    with pytest.raises(ValueError, match="lacks: head_mask"):
         stack.block(0, torch.zeros(1, 2, 32), stack.rows(0, 2), cache=None)
 
 
@@ -180,7 +181,7 @@ def test_a_zero_source_adds_nothing():
 
 
 def test_a_sliced_vocabulary_gives_the_whole_ones_predictions(checkpoint, model):
-    with mock.patch("recirc_core.models.families.CPU_VOCABULARY_SLICE", 133):
+    with mock.patch("recirc_core.models.stack_building.CPU_VOCABULARY_SLICE", 133):
         sliced = load(checkpoint(), "cpu").stack.lm_head
     assert len(sliced.projections) == 4
     hidden = torch.randn(300, 32, generator=torch.Generator().manual_seed(0))

@@ -23,7 +23,8 @@ def last_states(model, intervention, wanted):
 @pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_both_passes_follow_the_definition(family, model_of, stock_of):
     states = model_of(family).states(IDS, STRONG)
-    assert states.first.shape == (tiny.LAYERS, len(IDS), 32)
+    streams = 4 if family == "gemma3n" else 1
+    assert states.first.shape == (tiny.LAYERS, len(IDS), streams * 32)
     assert states.second.dtype == torch.float32
     assert torch.equal(states.first[0], states.second[0])
     for layer in range(STRONG.destination, tiny.LAYERS):

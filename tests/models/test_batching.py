@@ -15,9 +15,9 @@ from recirc_core.models.batching import (
     loglikelihood_batches,
     loglikelihoods,
 )
-from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load
 from recirc_core.models.sharding import route_between_devices
+from recirc_core.models.stack_building import build_stack
 from recirc_core.sampling import Sampling
 from recirc_core.storage.cache import DiskCache
 from tests import tiny

@@ -10,10 +10,10 @@ from recirc_core.jobs import finish
 from recirc_core.models import read_config
 from recirc_core.models.cpu import half_kernel_works, layers, linear
 from recirc_core.models.cpu.linear import HalfLinear, OneDNNLinear, PackedLinear
-from recirc_core.models.families import build_stack
 from recirc_core.models.loading import load, load_stock
 from recirc_core.models.model import token_losses
 from recirc_core.models.placement import choose_precision
+from recirc_core.models.stack_building import build_stack
 from tests import tiny
 from tests.definition import largest_error
 

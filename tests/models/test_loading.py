@@ -30,13 +30,13 @@ def edit_config(folder, **changes):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model_type": "gptj"}, "'gptj' is not supported.*Gemma 3, Gemma 2, Llama"),
+        ({"model_type": "gptj"}, "'gptj' is not supported.*Gemma 3, Gemma 3n, Gemma 4, Gemma 2"),
         ({"model_type": "mistral", "rope_parameters": None}, "layer_types and a sliding window"),
         ({"quantization": {"bits": 4}}, "Quantized.*base model"),
         ({"layer_types": ["chunked_attention"] * 6}, "chunked_attention"),
         (
-            {"model_type": "mistral3", "text_config": {"model_type": "mistral"}},
-            "mistral3 around mistral",
+            {"model_type": "mistral3", "text_config": {"model_type": "llama"}},
+            "mistral3 around llama",
         ),
         ({"quantization_config": {"quant_method": "fp8"}}, "Quantized"),
         ({"use_bidirectional_attention": True}, "encoder"),

@@ -12,10 +12,11 @@ from recirc_core.cli import resolve
 from recirc_core.jobs import finish
 from recirc_core.models import hardware, sizing
 from recirc_core.models.batching import GenerationRequest, PrefixCache, generation_batches
-from recirc_core.models.families import build_stack, slot_width
+from recirc_core.models.families import slot_width
 from recirc_core.models.hardware import GIB
 from recirc_core.models.loading import load
 from recirc_core.models.placement import choose_placement
+from recirc_core.models.stack_building import build_stack
 from recirc_core.serving.model_pool import ModelPool
 from recirc_core.serving.scheduler import Scheduler
 from tests import tiny

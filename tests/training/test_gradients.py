@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from recirc_core.jobs import finish
-from recirc_core.models.families import build_stack
+from recirc_core.models.stack_building import build_stack
 from recirc_core.training import gradients
 from recirc_core.training.gradients import UNSCORED, backpropagate
 from tests import definition, tiny

@@ -9,8 +9,9 @@ from torch import nn
 from recirc_core.bench.workload import Workload
 from recirc_core.jobs import finish
 from recirc_core.models import hardware
-from recirc_core.models.families import auto_class, build_stack
+from recirc_core.models.families import auto_class
 from recirc_core.models.hardware import GIB
+from recirc_core.models.stack_building import build_stack
 from recirc_core.training import passes, trainer
 from recirc_core.training.config import MemoryOptions
 from recirc_core.training.gradients import backpropagate

@@ -6,8 +6,8 @@ import torch
 from recirc_core import Recirculation
 from recirc_core.engine import as_intervention
 from recirc_core.jobs import finish
-from recirc_core.models.families import build_stack
 from recirc_core.models.model import token_losses
+from recirc_core.models.stack_building import build_stack
 from recirc_core.training import gradients
 from recirc_core.training.slopes import loss_slopes
 from tests import tiny
@@ -23,7 +23,7 @@ EVERY_PAIR = [
     for source in range(destination, tiny.LAYERS)
 ]
 # The slope at the lowest destination has come back through every block above it.
-SOME_PAIRS = [(5, 0), (1, 0), (4, 3), (2, 2)]
+SOME_PAIRS = [(5, 0), (1, 0), (4, 2), (1, 1)]
 
 
 def finite_difference(stack, source, destination, ramp):
@@ -39,7 +39,8 @@ def finite_difference(stack, source, destination, ramp):
 
 
 def assert_slopes_are_exact(family, pairs, ramp=0):
-    stack = build_stack(tiny.build(family).double())
+    # A finite step could send a token to another expert, unless it goes to all of them.
+    stack = build_stack(tiny.build(family, **tiny.EVERY_EXPERT).double())
     all_slopes = finish(loss_slopes(stack, IDS, ramp))
     slopes = torch.stack([all_slopes[pair] for pair in pairs])
     differences = [finite_difference(stack, *pair, ramp) for pair in pairs]
@@ -54,7 +55,7 @@ def test_every_slope_is_the_exact_methods():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", [family for family in tiny.CONFIGS if family != "gemma3"])
+@pytest.mark.parametrize("family", [name for name in tiny.CONFIGS if name != "gemma3"])
 def test_slopes_are_exact_in_every_other_family(family):
     assert_slopes_are_exact(family, SOME_PAIRS)
 

@@ -1,6 +1,6 @@
 // Starting a comparison: by its button, an example, a key, or another token.
 import { set, values, watchControls } from "../controls.js";
-import { byId, on } from "../dom.js";
+import { byId, on, onChange, setText } from "../dom.js";
 import { find } from "../history.js";
 import { dismiss, jobIn, start } from "../jobs.js";
 import { panelKey, setContents } from "../panel-contents.js";
@@ -15,6 +15,8 @@ export function wire() {
   onClick("[data-example]", runExample);
   onClick("[data-showcase]", showRecording);
   wirePreviewing();
+  // This waits for the view that draws the slot.
+  onChange(() => queueMicrotask(fillServerAddress));
   onClick("[data-go-on]", goOnFromToken);
   on("keydown", "#prompt textarea", (_, { key, ctrlKey, metaKey }) => {
     if (key === "Enter" && (ctrlKey || metaKey)) startJob("compare");
@@ -24,6 +26,12 @@ export function wire() {
     const hasNewPrompt = values.prompt !== before.prompt;
     if (hasNewPrompt && !names.includes("answer_start")) set({ answer_start: "" });
   });
+}
+
+/** Only the browser knows the address by which it reaches the server. */
+function fillServerAddress() {
+  const place = document.querySelector("[data-server-address]");
+  if (place) setText(place, gradio_config.root);
 }
 
 /** Compares, and brings the answers into sight, which on a phone they would not be. */

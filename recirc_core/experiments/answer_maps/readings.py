@@ -62,7 +62,7 @@ class Reading(NamedTuple):
 def largest_batch(model: Model, probe: Probe) -> int:
     """Return how many sides can be read at once within the memory budget. That is at least one."""
     stack = model.stack
-    per_token = _CACHE_COPIES * stack.slot_width + _STATES_PER_TOKEN * model.config.hidden_size
+    per_token = _CACHE_COPIES * stack.slot_width + _STATES_PER_TOKEN * stack.state_width
     numbers = probe.capacity * per_token + _LOGIT_COPIES * model.config.vocab_size
     fitting = max(memory_budget(model) // int(numbers * stack.dtype.itemsize), 1)
     return min(fitting, _LARGEST_CPU_BATCH) if stack.device.type == "cpu" else fitting

@@ -109,7 +109,7 @@ class FusedBlock(nn.Module):
         queries_keys, values = by_head.split((self.heads + self.key_heads, self.key_heads), dim=2)
         queries_keys = self.head_norm(queries_keys).transpose(1, 2)
 
-        cos, sin = position_embeddings
+        cos, sin = (table[:, None] for table in position_embeddings)
         rotated = queries_keys.roll(self.head_width // 2, dims=-1) * (sin * self.rotation_signs)
         rotated.addcmul_(queries_keys, cos)
         queries, keys = rotated.split((self.heads, self.key_heads), dim=1)

@@ -1,4 +1,4 @@
-"""Replacements for the layers around the matrix products: embedding, norm, GELU and attention.
+"""Replacements for the layers around the matrix products: norm, GELU and attention.
 
 A *stock* layer is the one that is replaced.
 """
@@ -22,22 +22,6 @@ _GELU_LINEAR = torch.tensor(2 * math.sqrt(2 / math.pi), dtype=torch.float32)
 _GELU_CUBIC = 0.044715 * float(_GELU_LINEAR)
 # Beside a vector whose entries are this large, a norm's epsilon rounds away.
 _LARGE_ENTRY = 1024.0
-
-
-class Embedding(nn.Module):
-    """Looks rows up in a stock embedding, and converts only those rows to `dtype`."""
-
-    def __init__(self, stock: Any, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.weight: nn.Parameter = stock.weight
-        # Gemma scales its embeddings. Its own tensor for that is rounded to the table's dtype, so
-        # the scale is taken from its Python float. That keeps the same attribute name here, so
-        # that one `Embedding` can wrap another.
-        self.scalar_embed_scale: float = getattr(stock, "scalar_embed_scale", 1.0)
-        self.scale = torch.tensor(self.scalar_embed_scale, dtype=dtype)
-
-    def forward(self, ids: Tensor) -> Tensor:
-        return nn.functional.embedding(ids, self.weight).to(self.scale.dtype) * self.scale
 
 
 class FusedNorm(nn.Module):
@@ -83,7 +67,8 @@ def onednn_attention(
 ) -> Tensor:
     """Do what `stock_attention` does, with oneDNN's matrix products where those are faster."""
     few_rows = query.shape[2] < ATTENTION_MIN_ROWS
-    if few_rows or query.requires_grad or query.dtype != torch.float32:
+    is_padded = mask.ndim > 2
+    if few_rows or is_padded or query.requires_grad or query.dtype != torch.float32:
         return stock_attention(query, keys, values, mask, scale)
     # Flattening joins the batch and the heads into one dimension.
     heads = zip(

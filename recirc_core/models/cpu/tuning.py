@@ -15,8 +15,9 @@ from torch import nn
 from recirc_core.engine import Stack
 from recirc_core.jobs import Steps
 from recirc_core.models.cpu.block import FusedBlock
-from recirc_core.models.cpu.layers import ATTENTION_MIN_ROWS, Embedding, FusedNorm, onednn_attention
+from recirc_core.models.cpu.layers import ATTENTION_MIN_ROWS, FusedNorm, onednn_attention
 from recirc_core.models.cpu.linear import PackedLinear, pack
+from recirc_core.models.embedding import Embedding
 
 _ROWS_COPIED_AT_ONCE = 16_384
 _ROWS_IN_A_DECODING_STEP = 2
@@ -31,7 +32,8 @@ def tune_for_cpu(stack: Stack, dtype: torch.dtype, fusable: bool) -> Steps[Stack
     Its arithmetic is in `dtype`, however the weights are stored. They are converted one by one, and
     so are never all in memory in 32 bits. `fusable` says whether `FusedBlock` suits the family.
     """
-    embed = Embedding(stack.embed, dtype)
+    assert isinstance(stack.embed, Embedding)
+    embed = stack.embed.in_dtype(dtype)
     final_norm = stack.lm_head.norm.to(dtype)
     stock_projections = stack.lm_head.projections
     stack = replace(stack, embed=embed, dtype=dtype)
@@ -63,7 +65,8 @@ def _replace_layers(module: nn.Module, dtype: torch.dtype) -> nn.Module:
     """Return the module with our linear layers and RMS norms in place of the stock ones."""
     if type(module) is nn.Linear:
         return pack(module.weight, module.bias, dtype)
-    if type(module).__name__.endswith("RMSNorm") and dtype == torch.float32:
+    is_norm_with_gain = type(module).__name__.endswith("RMSNorm") and hasattr(module, "weight")
+    if is_norm_with_gain and dtype == torch.float32:
         return FusedNorm.from_stock(module)
     for name, child in module.named_children():
         setattr(module, name, _replace_layers(child, dtype))

@@ -27,6 +27,7 @@ from recirc_core.ui.components.form import Form
 from recirc_core.ui.components.widgets import html, panel, slot, text_area
 from recirc_core.ui.controls import ControlValues
 from recirc_core.ui.feature import Feature, Section, Traits, Updates
+from recirc_core.ui.features import use_setting
 from recirc_core.ui.opening import SHOWCASE, recording_on_show, showcases_of, values_of_showcase
 from recirc_core.ui.plan import JobRequest, Plan
 from recirc_core.ui.results.drawing import chats, link_to
@@ -127,7 +128,14 @@ def _showcase_of(catalog: Catalog, model: str, request: Request) -> Showcase | N
     return None
 
 
-def _example_buttons(controls: ControlValues) -> dict[str, str]:
+def _slots(controls: ControlValues) -> dict[str, str]:
+    return {
+        "examples": _example_buttons(controls),
+        use_setting.SLOT: use_setting.snippets_of(controls),
+    }
+
+
+def _example_buttons(controls: ControlValues) -> str:
     model = controls.model()
     showcases = [
         (showcase.title, values_of_showcase(model, showcase))
@@ -135,7 +143,7 @@ def _example_buttons(controls: ControlValues) -> dict[str, str]:
     ]
     prompts = [(example, example.prompt(model.chats)) for example in examples()]
     harmful = values_of_setting(harmful_setting(model.layers))
-    return {"examples": render("page.examples", showcases, prompts, harmful)}
+    return render("page.examples", showcases, prompts, harmful)
 
 
 def _prompt_label(controls: ControlValues) -> Updates:
@@ -154,6 +162,7 @@ COMPARE = Feature(
     sections=[
         Section("Compare: prompt", lay_out, position=10),
         Section("Compare: prompt", lay_out_options, position=15),
+        Section("Compare: prompt", use_setting.lay_out_snippets, position=95),
     ],
     downloads={
         "Tokens (CSV)": lambda run: ("tokens.csv", to_csv(token_table(run.score))),
@@ -163,6 +172,6 @@ COMPARE = Feature(
         replaces_running=True, resumable=False, stored_name="Recorded example", script="compare.js"
     ),
     stored=_stored_example,
-    slots=_example_buttons,
+    slots=_slots,
     updates=_prompt_label,
 )

@@ -85,12 +85,12 @@ def defined_margin(stock, probe, setting):
     return log_probability(probe.toward) - log_probability(probe.against)
 
 
-def assert_slopes_are_the_definitions(context, family, pairs, beta=1, ramp=0):
+def assert_slopes_are_the_definitions(context, family, pairs, beta=1, ramp=0, **changes):
     question = asking(Contrast(toward="Oz", against="Li"), prompt="The keeper saw a boat")
     found = mapped(context, question, Strength(0, beta, ramp), measures=False)
     probe = finish(pose(context, question)).probe
     assert len(probe.writing.prompt) > tiny.WINDOW
-    stock = tiny.build(family).double()
+    stock = tiny.build(family, **changes).double()
 
     def difference(pair):
         above, below = (Recirculation(*pair, alpha, beta, ramp) for alpha in (STEP, -STEP))
@@ -112,4 +112,7 @@ def test_slopes_are_the_definitions_finite_differences(context, beta, ramp):
 @pytest.mark.parametrize("family", tiny.CONFIGS)
 def test_slopes_are_the_definitions_in_every_family(checkpoint, family):
     pairs = SOME_PAIRS if family == "gemma3" else SOME_PAIRS[::3]
-    assert_slopes_are_the_definitions(fresh_context(checkpoint(family)), family, pairs)
+    # A finite step could send a token to another expert, unless it goes to all of them.
+    changes = {} if family in tiny.WITHOUT_EXPERTS else tiny.EVERY_EXPERT
+    context = fresh_context(checkpoint(family, **changes))
+    assert_slopes_are_the_definitions(context, family, pairs, **changes)

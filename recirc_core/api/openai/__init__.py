@@ -1,0 +1,1 @@
+"""The OpenAI protocol's models, completions and chat completions: see docs/elsewhere.md."""
