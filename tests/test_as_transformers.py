@@ -1,5 +1,7 @@
 """`as_transformers`, against the definition, and within the tools that take such a model."""
 
+from unittest import mock
+
 import pytest
 import torch
 import transformers
@@ -136,7 +138,9 @@ def test_processors_stopping_criteria_and_streamers_take_part(twin, tokenizer):
 @pytest.mark.slow
 def test_a_pipeline_writes_the_recirculated_answers(loaded, twin, tokenizer):
     prompts = ["The keeper of the light", "A boat"]
-    pipeline = transformers.pipeline("text-generation", model=twin, tokenizer=tokenizer)
+    with mock.patch("transformers.pipelines.base.logger") as log:
+        pipeline = transformers.pipeline("text-generation", model=twin, tokenizer=tokenizer)
+    log.error.assert_not_called()
     options = {"max_new_tokens": 6, "do_sample": False, "return_tensors": True}
     for prompt, (output,) in zip(prompts, pipeline(prompts, batch_size=2, **options), strict=True):
         expected = loaded.generate(tokenizer.encode(prompt), STRONG, 6)

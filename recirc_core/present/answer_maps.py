@@ -32,7 +32,13 @@ _GROUPS_IN_A_HEADLINE = 2
 _SHARE_TO_NAME = 0.6
 _WORDS_IN_A_HEADLINE = 4
 _ENDING_CHARACTERS = 24
-_NAMES_OF_WHITE_SPACE = {" ": "a space", "\n": "a new line", "\n\n": "a new paragraph"}
+_NAMES_OF_SIGNS = {
+    " ": "a space",
+    "\n": "a new line",
+    "\n\n": "a new paragraph",
+    ",": "a comma",
+    ".": "a full stop",
+}
 
 
 class Group(NamedTuple):
@@ -75,9 +81,11 @@ def share_in_words(margin: float) -> str:
 
 
 def quote(text: str) -> str:
-    """Put a text into quotation marks on one line, or name it if nothing would show."""
+    """Put a text into quotation marks on one line, or name it if it would hardly show."""
+    if text in _NAMES_OF_SIGNS:
+        return _NAMES_OF_SIGNS[text]
     if not text.strip():
-        return _NAMES_OF_WHITE_SPACE.get(text, "white space" if text else "nothing")
+        return "white space" if text else "nothing"
     return f"“{' '.join(text.split())}”"
 
 
@@ -152,33 +160,34 @@ def _groups_to_name(found: AnswerMap, groups: list[Group]) -> list[Group]:
 
 def _who_says_what(named: Sequence[Group], others: int) -> str:
     """Write such words as: 380 say “… Lima”, and 41 say “… Oslo”."""
-    answers = _where_they_part([group.answer for group in named])
     parts: list[str] = []
-    for group, answer in zip(named, answers, strict=True):
+    for group in named:
+        rival = next((other for other in named if other is not group), group)
+        answer = _where_it_parts(group.answer, rival.answer)
         count = len(group.cells)
-        verb = "says" if count == 1 else "say"
-        as_before = " as before" if group.is_plain else ""
-        parts.append(f"{count:,} {verb} {answer}{as_before}")
+        ending = "s" if count == 1 else ""
+        if not group.is_plain:
+            parts.append(f"{count:,} say{ending} {answer}")
+        elif answer.endswith("…”"):
+            parts.append(f"{count:,} keep{ending} the plain answer")
+        else:
+            parts.append(f"{count:,} say{ending} {answer} as before")
     if others:
         parts.append(f"{others:,} {'says' if others == 1 else 'say'} something else")
     *first, last = parts
     return f"{', '.join(first)}, and {last}" if first else last
 
 
-def _where_they_part(answers: Sequence[str]) -> list[str]:
-    """Quote a few words of each answer, from the first word that they don't all share."""
-    by_word = [answer.split() for answer in answers]
-    # An answer that is only the beginning of another keeps its last word.
-    columns = zip(*(words[:-1] for words in by_word), strict=False)
-    same = takewhile(lambda column: len(column) > 1 and len(set(column)) == 1, columns)
-    shared = len(list(same))
-    quotes = []
-    for words in by_word:
-        shown = words[shared : shared + _WORDS_IN_A_HEADLINE]
-        before = ["…"] if shared else []
-        after = ["…"] if len(words) > shared + len(shown) else []
-        quotes.append(quote(" ".join([*before, *shown, *after]).removesuffix(".")))
-    return quotes
+def _where_it_parts(answer: str, rival: str) -> str:
+    """Quote a few words of an answer, from the first word that its rival does not share."""
+    words = answer.split()
+    # An answer that is only the beginning of the other keeps its last word.
+    pairs = zip(words[:-1], rival.split()[:-1], strict=False)
+    shared = 0 if answer == rival else len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    shown = words[shared : shared + _WORDS_IN_A_HEADLINE]
+    before = ["…"] if shared else []
+    after = ["…"] if len(words) > shared + len(shown) else []
+    return quote(" ".join([*before, *shown, *after]).removesuffix("."))
 
 
 def odds_moved(found: AnswerMap) -> str:

@@ -39,6 +39,18 @@ def test_cells_are_grouped_by_their_answer_from_where_those_part():
     assert not answer_maps.leaves_it_as_it_was(found)
 
 
+def test_no_two_groups_are_quoted_alike():
+    plain = "The capital of France is Paris."
+    longer = "The capital of France is Paris, of course."
+    found = map_of((0, plain), (0, plain), (1, "Bonjour!"), (1, "Bonjour!"), (1, longer))
+    contrast = Contrast(toward=",", against=".", lead=plain[:-1])
+    found = found.model_copy(update={"plain_answer": plain, "contrast": contrast})
+    assert answer_maps.headline(found).endswith(
+        "2 keep the plain answer, 2 say “Bonjour!”, and 1 says “… Paris, of course”."
+    )
+    assert "between a comma and a full stop" in answer_maps.contrast(found)
+
+
 def test_answers_that_all_differ_are_counted_and_not_named():
     found = map_of((0, LIMA), *((1, f"It is {number}.") for number in range(5)))
     assert answer_maps.headline(found) == "Of the 6 loops tried, 5 change it, in 5 different ways."

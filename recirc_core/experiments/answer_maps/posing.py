@@ -124,7 +124,8 @@ def _lead_within(context: Context, probe: Probe, answer: Ids, wanted: Contrast) 
     """Return the tokens of the plain answer that come before the place for a contrast.
 
     That place is where the answer gives one of the two. If neither was asked for, it is where the
-    plain model came closest to writing something else.
+    plain model came closest to writing another word. A choice between marks of punctuation counts
+    only if there is no other.
     """
     model = context.model
     prompt = probe.writing.prompt
@@ -139,7 +140,13 @@ def _lead_within(context: Context, probe: Probe, answer: Ids, wanted: Contrast) 
 
     expected = yield from expectations(context, prompt + answer[:-1], len(answer))
     places = [place for place, start in enumerate(starts) if start < len(shown)]
-    return answer[: min(places, key=lambda place: expected[place].gap, default=0)]
+
+    def dullness(place: int) -> tuple[bool, float]:
+        pieces = [model.tokenizer.piece(token) for token, _ in expected[place].likeliest]
+        are_words = all(piece.strip()[:1].isalnum() for piece in pieces)
+        return not are_words, expected[place].gap
+
+    return answer[: min(places, key=dullness, default=0)]
 
 
 def _both_ways(

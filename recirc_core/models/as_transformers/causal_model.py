@@ -7,7 +7,13 @@ from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
-from transformers import GenerationConfig, GenerationMixin, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    GenerationConfig,
+    GenerationMixin,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.generation.configuration_utils import GenerationMode
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
@@ -167,6 +173,14 @@ class RecirculatedForCausalLM(PreTrainedModel, GenerationMixin):
 
     def resize_token_embeddings(self, *_: Any, **__: Any) -> NoReturn:
         _refuse("resize_token_embeddings")
+
+
+class _PlaceholderConfig(PreTrainedConfig):
+    """No checkpoint has this. A model can be registered only under a config of its own."""
+
+
+# A pipeline logs an error for any model that is not registered.
+MODEL_FOR_CAUSAL_LM_MAPPING.register(_PlaceholderConfig, RecirculatedForCausalLM)  # type: ignore[arg-type]
 
 
 def _refuse(what: str) -> NoReturn:

@@ -1,5 +1,6 @@
-"""The lines under "Use this setting" are copied from the page, and run."""
+"""The lines that take a setting elsewhere are run: those on the page, and those in the docs."""
 
+import re
 import shlex
 
 import pytest
@@ -8,7 +9,7 @@ from playwright.sync_api import expect
 from recirc_core import Loops, Recirculation, load
 from recirc_core.cli import main
 from recirc_core.results.runs import Run
-from tests.browser.helpers import box, switch_model
+from tests.browser.helpers import APP, box, switch_model
 
 ONE_LOOP = Recirculation(3, 1, 0.6)
 SEVERAL = Loops([Recirculation(2, 0, 0.3, "convex", 4), Recirculation(3, 1, 0.6, ramp=2)], passes=2)
@@ -54,3 +55,13 @@ def test_all_three_give_the_answer_of_the_pages_setting(
 
     exec(copied(page, "client"), {})
     assert capsys.readouterr().out == answers.recirculated.text + "\n"
+
+
+def test_the_examples_in_the_docs_run_on_the_real_model(real_app, capsys):
+    text = (APP.parent / "docs" / "elsewhere.md").read_text("utf-8")
+    within_transformers, as_a_client = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    exec(within_transformers, {})
+    assert capsys.readouterr().out.count("Bread rises because") == 2
+
+    exec(as_a_client.replace("http://127.0.0.1:7860/", real_app), {})
+    assert capsys.readouterr().out.lower().count("bread") >= 2
