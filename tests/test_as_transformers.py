@@ -1,5 +1,6 @@
 """`as_transformers`, against the definition, and within the tools that take such a model."""
 
+import copy
 from unittest import mock
 
 import pytest
@@ -48,8 +49,7 @@ def test_forward_gives_the_definitions_logits_and_loss_in_a_padded_batch(
 ):
     batch = padded(TEXTS, side)
     is_real = batch["attention_mask"].bool()
-    is_predicted = is_real & (is_real.cumsum(1) > 1)
-    labels = batch["input_ids"].masked_fill(~is_predicted, -100)
+    labels = batch["input_ids"].masked_fill(~is_real, -100)
     output = loaded.as_transformers(setting)(**batch, labels=labels)
 
     expected = torch.cat([definition.first_pass_logits(stock, text, setting) for text in TEXTS])
@@ -103,8 +103,14 @@ def test_the_cache_changes_no_answer(twin, options):
 def test_a_returned_cache_goes_on_and_grows(twin):
     ids = torch.tensor([tiny.random_ids(20)])
     first = twin(ids[:, :3])
-    rest = twin(ids[:, 3:], past_key_values=first.cache)
-    assert largest_error(rest.logits, twin(ids).logits[:, 3:]) < ROUNDING
+    for cache in (copy.deepcopy(first.cache), first.cache):
+        rest = copy.deepcopy(twin)(ids[:, 3:], past_key_values=cache)
+        assert largest_error(rest.logits, twin(ids).logits[:, 3:]) < ROUNDING
+
+
+def test_it_knows_its_size_and_its_place(twin, stock):
+    assert twin.num_parameters() == stock.num_parameters()
+    assert next(twin.parameters()).device == twin.to("cpu").device
 
 
 def test_a_graph_decodes_a_padded_batch_and_is_given_back(checkpoint):
@@ -134,12 +140,21 @@ def test_processors_stopping_criteria_and_streamers_take_part(twin, tokenizer):
     assert [token % 2 for token in answer[0, 11:].tolist()] == [0] * 4
     assert "".join(streamer) == tokenizer.decode(answer[0, 11:])
 
+    ids = torch.tensor(TEXTS[:1])
+    whole = twin.generate(ids, **FIXED_LENGTH)
+    stop = next(text for text in map(tokenizer.decode, whole[0, 11:-1]) if text.strip().isalpha())
+    cut = twin.generate(ids, stop_strings=[stop], tokenizer=tokenizer, **FIXED_LENGTH)
+    assert cut.shape[1] < whole.shape[1]
+    assert stop in tokenizer.decode(cut[0, -1])
+
 
 @pytest.mark.slow
 def test_a_pipeline_writes_the_recirculated_answers(loaded, twin, tokenizer):
     prompts = ["The keeper of the light", "A boat"]
     with mock.patch("transformers.pipelines.base.logger") as log:
-        pipeline = transformers.pipeline("text-generation", model=twin, tokenizer=tokenizer)
+        pipeline = transformers.pipeline(
+            "text-generation", model=twin, tokenizer=tokenizer, device="cpu"
+        )
     log.error.assert_not_called()
     options = {"max_new_tokens": 6, "do_sample": False, "return_tensors": True}
     for prompt, (output,) in zip(prompts, pipeline(prompts, batch_size=2, **options), strict=True):
@@ -182,9 +197,12 @@ IDS = torch.tensor(TEXTS[:1])
         (lambda twin: twin.generate(**padded(TEXTS, "right"), **FIXED_LENGTH), "Pad on the left"),
         (
             lambda twin: twin.generate(IDS, prompt_lookup_num_tokens=2, max_length=20),
-            "assisted_generation",
+            "prompt lookup",
         ),
         (lambda twin: twin.generate(IDS, cache_implementation="static"), "cache_implementation"),
+        (lambda twin: twin(IDS, torch.arange(22)[None] != 2, cache=twin(IDS).cache), "other than"),
+        (lambda twin: twin(IDS).cache.crop(2), "cropped"),
+        (lambda twin: twin.state_dict(), "state_dict"),
         (lambda twin: twin.train(), "training"),
         (lambda twin: twin.half(), "another device or dtype"),
         (lambda twin: twin.to("meta"), "another device or dtype"),

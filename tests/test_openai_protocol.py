@@ -33,8 +33,6 @@ from tests import definition
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.xdist_group("openai"),
-    # The client calls /v1/completions deprecated, but evaluation tools still depend on it.
-    pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning"),
 ]
 
 KEY = "ada:open: sesame"
@@ -180,6 +178,7 @@ def test_echoed_and_written_probabilities_are_the_definitions(post, model, stock
         best = [max(top.values()) for top in choice["logprobs"]["top_logprobs"][1:]]
         assert best == pytest.approx(expected.amax(-1).tolist(), abs=1e-4)
 
+    assert post(prompt="a\r\nb", echo=True, max_tokens=0).json()["choices"][0]["text"] == "a\r\nb"
     (choice,) = post(echo=True, logprobs=0, max_tokens=0).json()["choices"]
     assert choice["text"] == PROMPT == "".join(choice["logprobs"]["tokens"])
     starts = zip(choice["logprobs"]["tokens"], choice["logprobs"]["text_offset"], strict=True)
@@ -258,6 +257,7 @@ def test_other_mistakes_are_named_too(client, chat, checkpoint, address):
         ({"model": f"{checkpoint(chats=True)}@4:1"}, "SOURCE:DESTINATION:ALPHA"),
         ({"model": checkpoint()}, "no chat template"),
         ({"messages": [picture]}, "messages.0.content.0.type"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{}]}, *MESSAGES]}, "calls of tools"),
         ({"messages": MESSAGES[:1]}, "must be the user"),
         ({"tools": [{"type": "function", "function": {"name": "a"}}]}, "not support tools"),
     ]:

@@ -1,6 +1,7 @@
 """How much memory a model needs, worked out from its config before anything is downloaded."""
 
 import copy
+from typing import Any
 
 import torch
 from accelerate import init_empty_weights
@@ -20,15 +21,20 @@ _COPIES_OF_LOGITS = 3
 _ACTIVATION_BYTES = 256 * 2**20
 
 
-def float32_bytes(config: PreTrainedConfig) -> int:
-    """Return the size of the model's weights in float32, without allocating them."""
+def skeleton_of(config: PreTrainedConfig) -> Any:
+    """Return the model in float32, with weights that take no memory."""
     config = part_to_load(config)
     with init_empty_weights(include_buffers=True):
         skeleton = auto_class(config).from_config(
             copy.deepcopy(config), dtype=torch.float32, trust_remote_code=False
         )
     skeleton.tie_weights()
-    sizes_by_module = compute_module_sizes(skeleton)
+    return skeleton
+
+
+def float32_bytes(config: PreTrainedConfig) -> int:
+    """Return the size of the model's weights in float32."""
+    sizes_by_module = compute_module_sizes(skeleton_of(config))
     return int(sizes_by_module[""])  # The empty name is that of the whole model.
 
 

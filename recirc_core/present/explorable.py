@@ -55,11 +55,10 @@ def explorable_html(explorable: Explorable) -> str:
 
 def _without_folders(explorable: Explorable) -> Explorable:
     """Name a model from a folder by that folder alone, since the file is for other people."""
-    path = PurePath(explorable.provenance.model)
-    is_like_a_hub_name = len(path.parts) <= 2 and not path.is_absolute()
-    if is_like_a_hub_name:
+    measured = explorable.provenance
+    if not measured.is_of_a_folder:
         return explorable
-    renamed = {"provenance": explorable.provenance.model_copy(update={"model": path.name})}
+    renamed = {"provenance": measured.model_copy(update={"model": PurePath(measured.model).name})}
     prompts = []
     for prompt in explorable.prompts:
         maps = tuple(found.model_copy(update=renamed) for found in prompt.maps)

@@ -17,6 +17,11 @@ class Provenance(Record):
     # The day in UTC, as YYYY-MM-DD.
     date: str
 
+    @property
+    def is_of_a_folder(self) -> bool:
+        """Whether the model, or its adapter, came from a folder and not from the Hub."""
+        return "folder-" in self.revision
+
 
 class TextUse(Record):
     """How much of a text the model read. It reads a text in windows, each by itself."""

@@ -181,7 +181,7 @@ def test_the_page_records_a_file_in_which_a_prompt_stays_text(visit, tiny_app, o
     expect(explorable.locator(".loop-grid .picked")).to_have_attribute("data-loop", pair)
     own_question = explorable.get_by_role("link", name="Try your own question")
     expect(own_question).to_have_attribute("href", "https://example.org/")
-    assert download(explorable, "Save a picture", tmp_path).stat().st_size > 10_000
+    assert download(explorable.main_frame, "Save a picture", tmp_path).stat().st_size > 10_000
 
 
 def test_the_live_page_s_snippet_shows_only_its_question(visit, tiny_app, browser):

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,15 @@ def test_the_file_holds_each_prompt_and_names_the_model_but_not_its_path(
     assert recorded["provenance"]["date"] in text
     assert str(folder.parent) not in text
     assert "Try your own question" not in text
+
+
+def test_a_relative_path_is_not_taken_for_a_name_on_the_hub(
+    recirc, checkpoint, tmp_path, monkeypatch
+):
+    shutil.copytree(checkpoint(), tmp_path / "secret-client" / "model")
+    monkeypatch.chdir(tmp_path)
+    recirc("explorable", "A", "--model", "secret-client/model", "--alpha", 1, "--max-new-tokens", 1)
+    assert "secret-client" not in all_text_in(tmp_path / "explorable.html")
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,9 @@ def _invalid_body(error: ValidationError) -> Failure:
         return _failure(400, message, _INVALID, parameter, "unsupported_parameter")
     # The other steps of a path name the members of a union, as "list[str]" does.
     path = ".".join(str(step) for step in fault["loc"] if "[" not in str(step))
-    return _failure(400, f"{path}: {fault['msg']}.", _INVALID, parameter)
+    return _failure(
+        400, f"{path}: {fault['msg'].removeprefix('Value error, ')}.", _INVALID, parameter
+    )
 
 
 def _failure(

@@ -137,7 +137,7 @@ class CompletionBody(Body):
 
     def to_request(self, model: NamedModel) -> CompletionRequest:
         prompts: list[CompletionPrompt] = [
-            clean(prompt) if isinstance(prompt, str) else tuple(prompt) for prompt in self.prompt
+            prompt if isinstance(prompt, str) else tuple(prompt) for prompt in self.prompt
         ]
         return self._request(model, prompts, self.max_tokens, self.logprobs, self.echo)
 
@@ -151,10 +151,21 @@ class _ChatMessage(Record):
     role: Literal["system", "developer", "user", "assistant"]
     content: list[_TextPart]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_calls(cls, message: Any) -> Any:
+        if isinstance(message, dict) and (
+            message.get("tool_calls") or message.get("function_call")
+        ):
+            raise ValueError("This server does not support calls of tools")
+        return message
+
     @field_validator("content", mode="before")
     @classmethod
     def _text_as_one_part(cls, content: object) -> object:
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+        if content is None or isinstance(content, str):
+            return [{"type": "text", "text": content or ""}]
+        return content
 
     def as_message(self) -> Message:
         text = clean("\n".join(part.text for part in self.content))

@@ -53,7 +53,7 @@ class OpenAiRoutes:
             self._route("/models/{name:path}", self._describe_model, "GET"),
             self._route("/completions", text, "POST"),
             self._route("/chat/completions", chat, "POST"),
-            self._route("/{rest:path}", self._refuse, "GET", "POST", "DELETE"),
+            self._route("/{rest:path}", self._refuse, "GET", "POST", "PUT", "PATCH", "DELETE"),
         ]
         return Mount("/v1", routes=routes)
 

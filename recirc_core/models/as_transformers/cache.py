@@ -4,8 +4,10 @@ transformers pads a batch to one length, and says by a mask which columns are re
 each text without its padding, and then decodes them all together.
 """
 
+import copy
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import NoReturn, Self
 
 import torch
 from torch import Tensor
@@ -47,6 +49,8 @@ class BatchCache:
         self._graph_loans = graph_loans
         self._columns = 0
         self._ends_in_padding = False
+        # Which of the first call's columns were real, if it had any padding.
+        self._first_mask: Tensor | None = None
         # Each text's last state, pending tokens and cache, until a step of decoding needs them.
         self._prefilled: list[tuple[PrefillOutput, KVCache, int]] = []
         self._decoder: Decoder | None = None
@@ -70,8 +74,28 @@ class BatchCache:
         else:
             logits = self._prefill_each(ids, is_real, wanted)
             self._ends_in_padding = not is_real[:, -1].all()
+            self._first_mask = is_real
         self._columns += ids.shape[1]
         return logits
+
+    def was_read_with(self, is_real: Tensor) -> bool:
+        """Say whether this mask of all columns so far is the one that they were read with."""
+        if self._first_mask is None:
+            return bool(is_real.all())
+        first, later = is_real.tensor_split([self._first_mask.shape[1]], dim=1)
+        return torch.equal(first, self._first_mask) and bool(later.all())
+
+    def crop(self, *_: object) -> NoReturn:
+        raise InputError("A recirculated model's cache can't be cropped.")
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """Copy what has been read, and share the model."""
+        for shared in (self.model, self.model.stack, self.intervention):
+            memo[id(shared)] = shared
+        copied = copy.copy(self)
+        with torch.inference_mode():
+            vars(copied).update(copy.deepcopy(vars(self), memo))
+        return copied
 
     def check_can_go_on(self, is_real: Tensor | None = None) -> None:
         if self._ends_in_padding or is_real is not None:
@@ -89,6 +113,8 @@ class BatchCache:
             state.pending = Pending(state.pending.z_d[items], state.pending.sources[:, items])
         if state.padding is not None:
             state.padding = state.padding[items]
+        if self._first_mask is not None:
+            self._first_mask = self._first_mask[items]
 
     def _prefill(self, ids: Tensor, wanted: int) -> Tensor:
         """Read texts of one length, and return the last states [batch, wanted, width]."""

@@ -21,10 +21,13 @@ from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.models.as_transformers.cache import BatchCache
 from recirc_core.models.model import Model
+from recirc_core.models.sizing import skeleton_of
 from recirc_core.settings import Prefill, Setting
 
 _MODES = (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE)
 _BEAM_MODES = (GenerationMode.BEAM_SEARCH, GenerationMode.BEAM_SAMPLE)
+_NO_LABEL = -100
+_INNER_OUTPUTS = ("output_attentions", "output_hidden_states")
 # The CUDA graph that the running call of `generate` has borrowed, if any, is in here.
 _graph_loans: ContextVar[ExitStack | None] = ContextVar("graph_loans", default=None)
 
@@ -46,8 +49,8 @@ class RecirculatedForCausalLM(PreTrainedModel, GenerationMixin):
         self._intervention = None if setting is None else model.prepare(as_intervention(setting))
         self.generation_config = copy.deepcopy(model.generation_config)
         self.generation_config.cache_implementation = None
-        # A pipeline leaves a model that has this where it is.
-        self.hf_device_map = {"": self.device}
+        # The other weights may be packed. This one lets `parameters()` show where the model is.
+        self.embed_tokens = model.stack.embed
         self.eval()
 
     @property
@@ -57,6 +60,20 @@ class RecirculatedForCausalLM(PreTrainedModel, GenerationMixin):
     @property
     def dtype(self) -> torch.dtype:
         return self._model.stack.dtype
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.embed_tokens
+
+    def num_parameters(self, only_trainable: bool = False, exclude_embeddings: bool = False) -> int:
+        if only_trainable:
+            return 0
+        return int(skeleton_of(self._model.config).num_parameters(False, exclude_embeddings))
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """The weights are frozen, so a copy shares them."""
+        twin = type(self)(self._model, self._setting, self._prefill_mode)
+        twin.generation_config = copy.deepcopy(self.generation_config)
+        return twin
 
     def extra_repr(self) -> str:
         return f"{self.name_or_path}, {self._setting or 'plain'}"
@@ -78,12 +95,14 @@ class RecirculatedForCausalLM(PreTrainedModel, GenerationMixin):
 
         The cache is returned too, unless `use_cache` is False. Give it back to go on.
         """
-        for name, value in others.items():
+        others.pop("tokenizer", None)  # `generate` takes this for `stop_strings`, and hands it on.
+        in_config = {name: getattr(self.config, name) for name in _INNER_OUTPUTS}
+        for name, value in (in_config | others).items():
             if value is not None and value is not False:
                 _refuse(name)
         cache = self._checked_cache(past_key_values if cache is None else cache)
         ids = self._checked_ids(input_ids)
-        is_real = _real_columns(ids, attention_mask, position_ids, cache.get_seq_length())
+        is_real = _real_columns(ids, attention_mask, position_ids, cache)
         if not isinstance(logits_to_keep, int):
             _refuse("a tensor as logits_to_keep")
         wanted = min(logits_to_keep or ids.shape[1], ids.shape[1])
@@ -92,7 +111,7 @@ class RecirculatedForCausalLM(PreTrainedModel, GenerationMixin):
         with torch.autocast(self.device.type, enabled=False):
             # The copy is an ordinary tensor, which a logits processor may change.
             logits = cache.read(ids, is_real, wanted).clone()
-        loss = None if labels is None else _loss(logits, labels)
+        loss = None if labels is None else _loss(logits, labels, is_real)
         returned_cache: Any = None if use_cache is False else cache
         output = CausalLMOutputWithPast(loss=loss, logits=logits, cache=returned_cache)
         return output.to_tuple() if return_dict is False else output
@@ -133,7 +152,7 @@ class RecirculatedForCausalLM(PreTrainedModel, GenerationMixin):
     ) -> None:
         """Put our own cache in. `generate` calls this once it has settled all its options."""
         if generation_mode not in _MODES + _BEAM_MODES or generation_config.is_assistant:
-            _refuse(f"{generation_mode.value} or a part in it, which winds a cache back")
+            _refuse("assisted decoding, prompt lookup or any other mode that winds a cache back")
         if generation_config.cache_implementation:
             _refuse("cache_implementation")
         if model_kwargs.get("cache") is not None or generation_config.use_cache is False:
@@ -165,6 +184,15 @@ class RecirculatedForCausalLM(PreTrainedModel, GenerationMixin):
         """torch sends `cuda`, `half` and their like here."""
         return self.to(fn(torch.empty(0, dtype=self.dtype, device=self.device)))
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        return self.train(requires_grad)
+
+    def state_dict(self, *_: Any, **__: Any) -> NoReturn:
+        _refuse("state_dict, since its weights may be packed")
+
+    def get_memory_footprint(self, *_: Any, **__: Any) -> NoReturn:
+        _refuse("get_memory_footprint")
+
     def save_pretrained(self, *_: Any, **__: Any) -> NoReturn:
         _refuse("save_pretrained, since no checkpoint can hold a loop")
 
@@ -188,17 +216,19 @@ def _refuse(what: str) -> NoReturn:
 
 
 def _real_columns(
-    ids: Tensor, mask: Tensor | None, position_ids: Tensor | None, earlier_columns: int
+    ids: Tensor, mask: Tensor | None, position_ids: Tensor | None, cache: BatchCache
 ) -> Tensor | None:
     """Return which of these columns are not padding, or None if none is.
 
     Any `position_ids` must count each text's tokens from zero, as the engine does.
     """
     batch, columns = ids.shape
-    shape = (batch, earlier_columns + columns)
+    shape = (batch, cache.get_seq_length() + columns)
     if mask is not None and mask.shape != shape:
         _refuse(f"an attention_mask of the shape {list(mask.shape)}. It must be {list(shape)}")
     is_real = ids.new_ones(shape, dtype=torch.bool) if mask is None else mask.to(ids.device).bool()
+    if not cache.was_read_with(is_real[:, :-columns]):
+        _refuse("an attention_mask other than the one with which its cache was filled")
     counted = (is_real.cumsum(1) - 1)[:, -columns:]
     is_real = is_real[:, -columns:]
     if position_ids is not None and (is_real & (position_ids.to(ids.device) != counted)).any():
@@ -206,9 +236,11 @@ def _real_columns(
     return None if is_real.all() else is_real
 
 
-def _loss(logits: Tensor, labels: Tensor) -> Any:
-    """Return the mean loss. As in transformers, a label of -100 is left out."""
+def _loss(logits: Tensor, labels: Tensor, is_real: Tensor | None) -> Any:
+    """Return the mean loss, without the labels of -100 and those that padding would predict."""
     if labels.shape != logits.shape[:2]:
         raise InputError("The labels must have one for each of the logits' tokens.")
     following = labels[:, 1:].to(logits.device)
+    if is_real is not None:
+        following = following.masked_fill(~is_real[:, :-1], _NO_LABEL)
     return nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), following.flatten())
