@@ -39,13 +39,18 @@ PROMISED_ERROR_NATS = 0.005
 QUIZ = """What is the capital of Peru?\tLima
 How many days are in a week?\t7
 Can penguins fly?\tNo"""
-MESSAGES = ["My locker is number 47. Suggest a short warm-up.", "Which locker is mine?"]
+MESSAGES = [
+    "My dog is called Biscuit. Name two games that we could play.",
+    "What is my dog called?",
+]
 
 
 def save_region(page: Page, name: str, top: str, bottom: str | None = None) -> None:
     """Save the part of the page from the element `top` down to the element `bottom`."""
     # The page may still be scrolling to a result, and the clip is counted from its top.
     page.wait_for_timeout(1500)
+    for notice in page.locator("#notices").get_by_role("button", name="OK").all()[::-1]:
+        notice.click()
     page.evaluate("scrollTo({ top: 0, behavior: 'instant' })")
     first = page.locator(top).bounding_box()
     last = page.locator(bottom or top).bounding_box()

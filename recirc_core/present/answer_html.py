@@ -82,7 +82,12 @@ class Annotator:
         text = self.text[start:end]
         if not self._can_pick or start < self._given:
             return escape(text)
-        return _PICKABLE.format(bisect_right(self._token_starts, start) - 1, text)
+        index = bisect_right(self._token_starts, start) - 1
+        whole_token = self.text[self._token_starts[index] : self._token_starts[index + 1]]
+        # A mark may begin after a token's space, which must not then be picked by itself.
+        if text.isspace() and not whole_token.isspace():
+            return escape(text)
+        return _PICKABLE.format(index, text)
 
 
 def answer_html(annotator: Annotator, as_markdown: bool, length: int | None = None) -> Markup:

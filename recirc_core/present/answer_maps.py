@@ -260,7 +260,7 @@ def about_point(measured: StrengthRange, point: StrengthPoint) -> str:
 def on_ordinary_text(percent: float) -> str:
     """Put a change in perplexity into everyday words, which follow a subject."""
     if abs(percent) < _SMALLEST_PERCENT:
-        return "guesses everyday text about as well"
+        return "guesses everyday text about as well as before"
     if percent >= _TENFOLD_PERCENT:
         return "guesses everyday text over ten times worse"
     return f"guesses everyday text about {abs(percent):.0f}% {'worse' if percent > 0 else 'better'}"

@@ -52,6 +52,7 @@ def evidence(finding: Finding) -> list[str]:
         sentences.append(f"That leaves out {unclear} where a mark was unclear.")
     sentences.append(questions_needed(finding))
     sentences += [control(verdict), margins(verdict), cost(finding.perplexity_percent)]
+    sentences += [bias_evidence(bias) for bias in finding.biases]
     return [sentence for sentence in sentences if sentence]
 
 
@@ -109,19 +110,32 @@ def cost(perplexity_percent: float) -> str:
 
 
 def bias_warning(bias: Bias) -> str:
-    """Name a bias, with the changes in log-odds that show it."""
+    """Name a bias in plain words."""
     answer = quote(bias.answer)
     if bias.where_wrong is None:
         return (
             f"Nearly every question has the answer {answer}, so a setting that merely favours it "
             "would look like a gain. Add as many questions whose answer is another."
         )
-    favours, such_an_answer = _FAVOURED.get(bias.toward, (f"favours {answer}", f"is {answer}"))
+    favours, _ = _words_for(bias)
+    return f"This setting {favours}, whether that is right or wrong."
+
+
+def bias_evidence(bias: Bias) -> str:
+    """Give the changes in log-odds that show a bias, if there are any."""
+    if bias.where_wrong is None:
+        return ""
+    _, such_an_answer = _words_for(bias)
     return (
-        f"This setting {favours}, right or wrong. Where the right answer {such_an_answer}, its "
-        f"log-odds change by {_change(bias.where_right)}. Where a wrong one is favoured so, they "
-        f"change by {_change(bias.where_wrong)}."
+        f"Where the right answer {such_an_answer}, its log-odds change by "
+        f"{_change(bias.where_right)}. Where the bias leads to a wrong one, they change by "
+        f"{_change(bias.where_wrong)}."
     )
+
+
+def _words_for(bias: Bias) -> tuple[str, str]:
+    answer = quote(bias.answer)
+    return _FAVOURED.get(bias.toward, (f"favours {answer}", f"is {answer}"))
 
 
 def flipped(finding: Finding, gained: bool) -> list[ItemResult]:
@@ -140,7 +154,9 @@ def showcase_verdict(showcase: Showcase) -> str:
         return "No, it is a trade: it wins one kind of question, and loses the opposite kind."
     on_text = on_ordinary_text(showcase.perplexity_percent)
     is_less_sure = showcase.mirror and showcase.mirror.margin.interval[1] < 0
-    second = " On the second it is less sure than before." if is_less_sure else ""
+    second = (
+        " On the second it scores much the same, but with less certainty." if is_less_sure else ""
+    )
     return f"Only at the first kind of question below.{second} It {on_text}."
 
 

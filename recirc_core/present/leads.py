@@ -66,9 +66,7 @@ def prediction(
     if change is None or change.interval_percent is None:
         return TOO_SHORT
     if not change.beyond_noise:
-        return (
-            "With the loop, the model predicts this text no better or worse than chance explains."
-        )
+        return "The loop makes no clear difference to how well the model predicts this text."
     sentence = f"With the loop, the model predicts this text {size_of(change.change_percent)}"
     fails_temperature = temperature is not None and not temperature.remaining.helps
     fails_control = control is not None and not control.credits_feedback
@@ -109,9 +107,7 @@ def training(mixer: MixerCard) -> str:
         return "The mixer is trained, but there was too little new text to tell whether it helps."
     first = evaluations[0].change
     if not first.beyond_noise:
-        return (
-            "With this mixer, the model predicts new text no better or worse than chance explains."
-        )
+        return "This mixer makes no clear difference to how well the model predicts new text."
     sentence = f"With this mixer, the model predicts new text {size_of(first.change_percent)}"
     if first.harms:
         return f"{sentence}."

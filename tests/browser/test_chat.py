@@ -62,20 +62,20 @@ def test_a_conversation_is_picked_reloaded_edited_and_retried_and_no_turn_is_los
     box(page, "chat_system").fill("Be <b>brief</b>.")
     say(page, "One <end_of_turn>")
     chat = result(page, "chat")
-    for words in ("Be <b>brief</b>.", "The two part here", "Each side goes on from its own"):
+    for words in ("Be <b>brief</b>.", "They first differ here", "Each side goes on from its own"):
         expect(chat).to_contain_text(words)
     say(page, "Two")
     expect(chat.locator(".turn").last).to_contain_text("from different histories")
     expect(box(page, "chat_message")).to_be_in_viewport()
     first, second = (int(count) for count in re.findall(r"which read (\d+)", chat.inner_text()))
     assert second < first
-    press(chat.locator(".answer-card.recirculated").last, "Go on from this on both sides")
+    press(chat.locator(".answer-card.recirculated").last, "Keep this answer for both sides")
     expect(chat).to_contain_text("Both sides go on from the recirculated side's")
     reload(page)
     box(page, "alpha").fill("0.8")
     say(page, "Three")
     expect(chat.locator(".turn").last).to_contain_text(
-        re.compile("(The two part here|identical).*at 0.8", re.S)
+        re.compile("(They first differ here|identical).*at 0.8", re.S)
     )
     expect(chat.locator(".of-setting")).to_have_text("a setting for each turn")
     saved = json.loads(downloaded(page, chat, "Result (JSON)").read_bytes())

@@ -72,3 +72,8 @@ def test_only_the_words_that_differ_are_marked(text, other, words):
 )
 def test_a_cut_answer_ends_with_a_sentence_unless_that_hides_where_they_part(text, other, shown):
     assert whole_sentences(text, other) == shown
+
+
+def test_a_marked_word_is_one_thing_to_pick():
+    annotator = Annotator("It is", [" Lima", "."], [range(1, 5)], can_pick=True)
+    assert answer_html(annotator, as_markdown=False).count('data-index="0"') == 1

@@ -24,7 +24,7 @@ NOISE = change(-0.24, 0.3)
     ("measured", "ending"),
     [
         (change(-5, None), "That takes about 100 words."),
-        (NOISE, "no better or worse than chance explains."),
+        (NOISE, "makes no clear difference to how well the model predicts this text."),
         (GAIN, "about 0.24% better, which is more than chance explains."),
         (change(120, 9), "about 120% worse, which is more than chance explains."),
     ],

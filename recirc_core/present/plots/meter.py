@@ -175,7 +175,7 @@ def _add_differences(figure: go.Figure, reading: SenseReading, curves: Curves) -
     for trace in (bars, control_line):
         figure.add_trace(trace.update(yaxis="y2", showlegend=False))
 
-    caption = "Second less first, magnified"
+    caption = "The gap between the passes, magnified"
     if reading.expected is not None:
         caption += " (blue: the right way)"
     figure.add_annotation(
