@@ -35,7 +35,7 @@ def test_a_loaded_model_offers_only_what_is_documented(public_model):
     names = {name for name in dir(public_model) if not name.startswith("_")}
     on_ids = {"token_losses", "generate", "states"}
     on_text = {"score", "sweep", "compare", "answer_map"}
-    assert names == on_ids | on_text
+    assert names == on_ids | on_text | {"as_transformers"}
     assert not hasattr(public_model, "stack")
 
 

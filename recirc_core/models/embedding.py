@@ -23,7 +23,8 @@ class Embedding(nn.Module):
         self.weight = weight
         self.factor = factor
         self.per_layer = per_layer
-        self._scale = torch.tensor(factor, dtype=dtype, device="cpu")
+        self._dtype = dtype
+        self._rounded_factor = torch.tensor(factor, dtype=dtype, device="cpu").item()
 
     @classmethod
     def of_table(cls, stock: Any, dtype: torch.dtype) -> Self:
@@ -48,7 +49,7 @@ class Embedding(nn.Module):
         return Embedding(self.weight, self.factor, dtype, per_layer)
 
     def forward(self, ids: Tensor) -> Tensor:
-        rows = nn.functional.embedding(ids, self.weight).to(self._scale.dtype) * self._scale
+        rows = nn.functional.embedding(ids, self.weight).to(self._dtype) * self._rounded_factor
         if self.per_layer is None:
             return rows
         # The second table ends before the tokens for pictures and sound, which take its first row.

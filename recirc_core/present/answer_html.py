@@ -83,9 +83,9 @@ class Annotator:
         if not self._can_pick or start < self._given:
             return escape(text)
         index = bisect_right(self._token_starts, start) - 1
-        whole_token = self.text[self._token_starts[index] : self._token_starts[index + 1]]
+        rest_of_token = self.text[end : self._token_starts[index + 1]]
         # A mark may begin after a token's space, which must not then be picked by itself.
-        if text.isspace() and not whole_token.isspace():
+        if text.isspace() and rest_of_token[:1].isalnum():
             return escape(text)
         return _PICKABLE.format(index, text)
 

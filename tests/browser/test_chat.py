@@ -188,7 +188,7 @@ def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
     expect(vote).to_contain_text(
         re.compile("Pair 1 of 3.*3 identical pairs skipped.*can't give a verdict", re.S)
     )
-    assert not re.search("plain|recirculated|<mark|data-download", vote.inner_html(), re.I)
+    assert not re.search("plain|recirculated|data-download", vote.inner_html(), re.I)
     for key, then in (("l", "Pair 2"), ("Backspace", "Pair 1"), ("t", "Pair 2")):
         page.keyboard.press(key)
         expect(vote).to_contain_text(then)

@@ -79,7 +79,7 @@ def test_a_mixers_score_leads_with_what_is_left_after_its_control_unasked(contex
     remaining = sentences.percent(scored.control.remaining.change_percent)
     assert remaining != sentences.percent(scored.change.change_percent)
     assert first_figure(sentences.score(scored)) == remaining
-    assert first_figure(render("score.whole", scored)) == remaining
+    assert first_figure(render("score.summary", scored)) == remaining
 
 
 @pytest.mark.slow

@@ -96,7 +96,9 @@ def test_a_comparison_is_one_call_sized_to_it(space, platform, model, checkpoint
         finish(space.compare(checkpoint(), Request(prompt="🦀" * 600, setting=SETTING)))
     short, long = platform.granted
     assert short < long
-    assert len(multiprocessing.active_children()) == 1
+    children = multiprocessing.active_children()
+    # Servers that other tests have left running are children too, but of another kind.
+    assert sum(isinstance(child, multiprocessing.context.ForkProcess) for child in children) == 1
 
 
 def test_an_endpoints_job_carries_its_visitors_token(space, platform, checkpoint):

@@ -122,4 +122,4 @@ def test_tokens_get_their_words_class():
 def test_the_results_in_words(recirc):
     pair = ["--source", 4, "--destination", 3]
     assert "Recirculating only" in recirc("tokens", *pair, "--position", 4, "--max-tokens", 40)
-    assert "Word classes" in recirc("tokens", *pair, "--max-tokens", 140, "--samples", 4)
+    assert "Kinds of word" in recirc("tokens", *pair, "--max-tokens", 140, "--samples", 4)
