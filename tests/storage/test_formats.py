@@ -22,6 +22,7 @@ from recirc_core.results.mixers import MixerCard
 from recirc_core.results.presets import Preset
 from recirc_core.results.requests import Request
 from recirc_core.results.runs import Run
+from recirc_core.results.showcases import Showcases
 from recirc_core.storage.files import read_record
 from recirc_core.storage.links import from_link, to_link
 from recirc_core.storage.mixers import save_mixer
@@ -238,3 +239,9 @@ def test_gemmas_published_map_is_whole_and_marked_as_not_ours():
     for words in ("Not ours", "ModelCloud/Recirculation", "arXiv, C4 and PG-19"):
         assert words in shown
     assert "too short" not in shown
+
+
+def test_showcases_of_version_1_open_whole():
+    showcases = read_record(SAMPLES / "showcases-v1.json", Showcases)
+    assert showcases.model_dump(mode="json") == sample_json("showcases-v1.json")
+    assert [showcase.holds for showcase in showcases.tried] == [True, False]
