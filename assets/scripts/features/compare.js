@@ -31,7 +31,7 @@ export function wire() {
 /** Only the browser knows the address by which it reaches the server. */
 function fillServerAddress() {
   const place = document.querySelector("[data-server-address]");
-  if (place) setText(place, gradio_config.root);
+  if (place) setText(place, window.gradio_config.root);
 }
 
 /** Compares, and brings the answers into sight, which on a phone they would not be. */
