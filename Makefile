@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 # The tests start Python many times, and each start would otherwise compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo quick test test-scripts lint figures browser debian-browser
+.PHONY: run demo quick test test-scripts lint outline figures browser debian-browser
 
 run: .venv/installed
 	$(BIN)/python app.py
@@ -29,6 +29,9 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 	npx --yes @biomejs/biome@2.6.11 check --error-on-warnings
 	$(BIN)/mypy
+
+outline: .venv/installed-dev
+	$(BIN)/python -m tests.cli.test_outline
 
 figures: .venv/installed-dev browser
 	$(BIN)/python -m docs.figures screenshots

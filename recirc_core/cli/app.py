@@ -1,6 +1,5 @@
 """The table of commands, and what a failure prints."""
 
-import io
 import logging
 import sys
 
@@ -13,6 +12,7 @@ from recirc_core.cli.experiments import command_for
 from recirc_core.cli.explorable import explorable
 from recirc_core.cli.hosting import deploy, serve
 from recirc_core.cli.inspect import inspect
+from recirc_core.cli.outline import app_without_commands
 from recirc_core.cli.questions import questions
 from recirc_core.cli.signatures import as_command
 from recirc_core.cli.train import train
@@ -21,18 +21,12 @@ from recirc_core.jobs.distributed import is_distributed
 from recirc_core.models.hardware import is_out_of_memory
 from recirc_core.registry.experiment import all_experiments
 
-_ABOUT = (
-    "Try recirculation (arXiv:2608.17981) on a frozen transformer. "
-    "A negative change in perplexity is better."
-)
 _OUT_OF_MEMORY = "out of memory. Try a smaller model, a shorter --window or --dtype bfloat16."
 
 
 def build_app() -> typer.Typer:
     """Return the application with every command, in the order in which its help lists them."""
-    app = typer.Typer(
-        help=_ABOUT, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-    )
+    app = app_without_commands()
     app.command()(as_command(serve))
     for experiment in all_experiments():
         app.command(experiment.name)(command_for(experiment))
@@ -47,9 +41,6 @@ def run(arguments: list[str] | None) -> None:
     """Run one command. A fault that the user can put right exits with a sentence, not a trace."""
     logging.basicConfig(format="%(message)s")
     transformers.logging.disable_progress_bar()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A Windows pipe can't encode the arrow in a setting, or much of what a model writes.
-        sys.stdout.reconfigure(errors="replace")
     try:
         app = build_app()
         app(arguments)
