@@ -1,5 +1,6 @@
 """Starting the server. The page is up at once, and the model loads behind it."""
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -108,6 +109,7 @@ def _import_slow_modules() -> None:
     ZeroGPU, Hugging Face's shared GPU, forks a worker for each call. Each worker would otherwise
     import them again, on a visitor's quota of GPU time.
     """
+    importlib.import_module("scipy.stats")
     for experiment in all_experiments():
         experiment.import_modules()
 

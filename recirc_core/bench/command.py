@@ -11,7 +11,6 @@ import transformers
 from typer import Option
 
 from recirc_core.bench import reading, report
-from recirc_core.bench.as_transformers import through_generate
 from recirc_core.bench.decoding import decoding
 from recirc_core.bench.limits import limits
 from recirc_core.bench.memory import peak_memory
@@ -148,8 +147,12 @@ def _measure_on_testbed(wanted: set[str], testbed: Testbed, cells: int | None) -
         "limits": limits,
         "tradeoff": reading.tradeoff,
         "screen": reading.screen,
-        "generate": through_generate,
     }
+    if "generate" in wanted:
+        # This imports transformers' model classes, for which no other command should wait.
+        from recirc_core.bench.as_transformers import through_generate
+
+        measures["generate"] = through_generate
     if wanted.intersection(EXPERIMENT_PARTS):
         from recirc_core.bench import answer_maps, experiments
 

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 import torch
+import transformers
 from huggingface_hub import hf_hub_download
-from transformers import AutoTokenizer, PreTrainedConfig
+from transformers import PreTrainedConfig
 
 from recirc_core.errors import InputError, ModelUnavailable
 from recirc_core.models import hub
@@ -28,6 +29,7 @@ from recirc_core.models.weight_files import (
     short_hash,
     weight_files,
 )
+from recirc_core.startup import collector_paused
 
 _SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "merges.txt"]
 _TOKENIZER_FILES = {"tokenizer_config.json", "tokenizer.json"}
@@ -76,7 +78,9 @@ class Checkpoint:
         folder = self._tokenizer_folder()
         if folder is None:
             raise InputError(f"The model {self.name} has no tokenizer.")
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        # Gemma's vocabulary is a million objects, which the collector would search again and again.
+        with collector_paused():
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         if not tokenizer.chat_template:
             tokenizer.chat_template = _processor_template(str(folder), MAIN)
         return tokenizer

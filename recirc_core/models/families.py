@@ -3,12 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from transformers import (
-    CONFIG_MAPPING,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-    PreTrainedConfig,
-)
+import transformers
+from transformers import PreTrainedConfig
 
 from recirc_core.errors import InputError
 
@@ -113,7 +109,7 @@ def parse_config(raw: dict[str, Any]) -> PreTrainedConfig:
             "This checkpoint is an encoder: recirculation needs a causal language model."
         )
     try:
-        config: PreTrainedConfig = CONFIG_MAPPING[raw["model_type"]].from_dict(raw)
+        config: PreTrainedConfig = transformers.CONFIG_MAPPING[raw["model_type"]].from_dict(raw)
     except Exception as error:  # Several libraries validate it, each with errors of its own.
         raise InputError(f"The model's config.json is not valid: {error}") from error
     _check_long_text_options(config.get_text_config())
@@ -180,7 +176,9 @@ def part_to_load(config: PreTrainedConfig) -> PreTrainedConfig:
 
 def auto_class(config: PreTrainedConfig) -> Any:
     """Return the class of transformers that builds a model from this config."""
-    return AutoModelForCausalLM if config.model_type in FAMILIES else AutoModelForImageTextToText
+    if config.model_type in FAMILIES:
+        return transformers.AutoModelForCausalLM
+    return transformers.AutoModelForImageTextToText
 
 
 def context_length(config: PreTrainedConfig) -> int:

@@ -10,9 +10,8 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.stats import false_discovery_control
-from scipy.stats import t as student_t
 
 from recirc_core.results.effects import Effect
 from recirc_core.results.maps import Screen
@@ -57,8 +56,9 @@ def reliable(estimates: Sequence[Estimate]) -> list[bool]:
         return []
     distances = [abs(estimate.standard_errors) for estimate in estimates]
     degrees_of_freedom = [estimate.degrees_of_freedom for estimate in estimates]
-    p_values = 2 * student_t.sf(distances, degrees_of_freedom)
-    marks: list[bool] = (false_discovery_control(p_values) < FALSE_DISCOVERY_RATE).tolist()
+    p_values = 2 * scipy.stats.t.sf(distances, degrees_of_freedom)
+    adjusted = scipy.stats.false_discovery_control(p_values)
+    marks: list[bool] = (adjusted < FALSE_DISCOVERY_RATE).tolist()
     return marks
 
 
@@ -124,4 +124,4 @@ def grouped_means(
 @cache
 def _critical_t(degrees_of_freedom: int) -> float:
     """Return how many standard errors make half of a 95% interval."""
-    return float(student_t.ppf(0.975, degrees_of_freedom))
+    return float(scipy.special.stdtrit(degrees_of_freedom, 0.975))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from recirc_core.results.findings import MeanChange
 from recirc_core.results.tasks import Accuracies
@@ -17,7 +17,9 @@ def mean_change(changes: Sequence[float]) -> MeanChange:
     """Return the mean of two or more changes, with Student's 95% interval."""
     count = len(changes)
     mean = float(np.mean(changes))
-    reach = float(stdtrit(count - 1, 0.975) * np.std(changes, ddof=1) / math.sqrt(count))
+    reach = float(
+        scipy.special.stdtrit(count - 1, 0.975) * np.std(changes, ddof=1) / math.sqrt(count)
+    )
     return MeanChange(items=count, mean=mean, interval=(mean - reach, mean + reach))
 
 

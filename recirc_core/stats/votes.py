@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binom, binomtest
+import scipy
 
 # A voter who tosses a coin gets a verdict at most this often.
 FALSE_VERDICTS = 0.05
@@ -36,7 +36,8 @@ class Tally:
         decided = self.wins + self.losses
         if decided == 0:
             return 0, 1
-        low, high = binomtest(self.wins, decided).proportion_ci(self.confidence, "exact")
+        test = scipy.stats.binomtest(self.wins, decided)
+        low, high = test.proportion_ci(self.confidence, "exact")
         return low, high
 
     @property
@@ -56,7 +57,7 @@ class Tally:
         decided = self.wins + self.losses
         future_decided = np.arange(decided, MOST_VOTES_FORESEEN)
         future_minority = np.ceil(future_decided * min(self.wins, self.losses) / decided)
-        p_values = 2 * binom.cdf(future_minority, future_decided, 0.5)
+        p_values = 2 * scipy.stats.binom.cdf(future_minority, future_decided, 0.5)
         enough_decided = future_decided[p_values < 1 - self.confidence]
         if len(enough_decided) == 0:
             return None
