@@ -9,7 +9,8 @@ from torch import Tensor
 
 from recirc_core.bench.baselines import serial_step
 from recirc_core.bench.testbed import Candidate, Figures, Testbed
-from recirc_core.models.generation import DecoderReady, Events, can_go_together, generate_together
+from recirc_core.models.decoding_group import DecodingGroup, can_share_steps
+from recirc_core.models.generation import DecoderReady, Events
 from recirc_core.settings import FixedSetting, Loops
 
 _TIMED_TOKENS = 32
@@ -67,9 +68,9 @@ def _step_of_both_sides(testbed: Testbed) -> Candidate | None:
         return None
     plain = _run_until_ready(testbed.stream(None, _ANSWER_TOKENS))
     recirculated = _run_until_ready(testbed.stream(testbed.setting, _ANSWER_TOKENS))
-    if not can_go_together(plain, recirculated):
+    if not can_share_steps(plain, recirculated):
         return None
-    steps = generate_together(plain, recirculated)
+    steps = DecodingGroup().write([plain, recirculated])
     return lambda: next(steps)
 
 

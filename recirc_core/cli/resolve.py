@@ -11,6 +11,7 @@ from accelerate import PartialState
 from recirc_core.cli.flags import ModelFlags, SettingFlags, SettingOrMixerFlags
 from recirc_core.experiments.context import Context
 from recirc_core.models import Model, hardware
+from recirc_core.models.decoding_group import DecodingGroup
 from recirc_core.models.loading import load
 from recirc_core.models.prefix_store import PrefixStore
 from recirc_core.present.terminal import warn
@@ -63,6 +64,7 @@ class LazyContext(Context):
         self.cache = DiskCache.default()
         self.notify = lambda sentence: warn([sentence])
         self.prefixes = PrefixStore()
+        self.decoding = DecodingGroup()
 
     @cached_property
     def model(self) -> Model:  # type: ignore[override]

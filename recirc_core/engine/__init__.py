@@ -45,8 +45,9 @@ reading, take `loops` to hold one loop and `passes` to be 1.
 8. `decoding`: one new token at a time.
 
 The rest is not needed to understand the method. `lm_head` and `sampling` turn states into losses
-and tokens, `batch` and `setting_batch` run many settings at once, `taps` reads the states inside,
-and `graphs` records the decoding step as a CUDA graph.
+and tokens, `batch` and `setting_batch` run many settings at once, `joint_decoding` writes several
+answers in one step, `taps` reads the states inside, and `graphs` records the decoding step as a
+CUDA graph.
 """
 
 from recirc_core.engine.attention import KVCache

@@ -21,13 +21,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import AttentionInterface
 
 from recirc_core.engine.mixing import at_least_float32
 from recirc_core.errors import InputError
-
-# A model whose attention implementation has this name calls `attend`, at the end of this file.
-ATTENTION_NAME = "recirculation"
 
 # `attend` may ignore these options. The mask has the window, the blocks have applied the positions,
 # and a frozen model has no dropout.
@@ -158,22 +154,6 @@ class KVCache:
             self.blocks[block] = (like.new_zeros(shape), like.new_zeros(shape))
         return self.blocks[block]
 
-    @classmethod
-    def joined(cls, *caches: "KVCache") -> "KVCache":
-        """Join caches into one batch, and leave them empty.
-
-        They are emptied block by block, so that no more than one block's keys are in memory twice.
-        """
-        capacity = min(cache.capacity for cache in caches)
-        joined = cls(capacity)
-        for block in list(caches[0].blocks):
-            parts = [cache.blocks.pop(block) for cache in caches]
-            joined.blocks[block] = (
-                torch.cat([keys[:, :, :capacity] for keys, _ in parts]),
-                torch.cat([values[:, :, :capacity] for _, values in parts]),
-            )
-        return joined
-
 
 @dataclass(frozen=True)
 class View:
@@ -273,6 +253,3 @@ def attend(
     if cache is not None:
         key, value = cache.write(block, view.slots.to(key.device), key, value)
     return view.attend(query, key, value, scaling, softcap, sinks=s_aux), None
-
-
-AttentionInterface.register(ATTENTION_NAME, attend)

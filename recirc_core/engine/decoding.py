@@ -5,7 +5,6 @@ the last token's second pass, and the new token's first. So each weight is read 
 just as in the plain model.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -107,38 +106,3 @@ class Decoder:
         return step(
             self.stack, self.intervention, self.state, token, earliest, slot_limit=self.tokens
         )
-
-
-def side_by_side(plain: Decoder, recirculated: Decoder, plain_ids: Sequence[int]) -> Decoder:
-    """Join two decoders into a batch of two, whose step reads each weight once for both.
-
-    They must stand at the same position, and can't be used afterwards. `plain_ids` is all that the
-    plain one has read. It takes the extra passes too, but with nothing mixed in, so that they only
-    repeat its first pass.
-    """
-    intervention = recirculated.intervention
-    pending = recirculated.state.pending
-    at_one_position = plain.tokens == recirculated.tokens == len(plain_ids)
-    if not (intervention and pending and at_one_position):
-        raise ValueError("This takes a plain and a recirculated decoder at one position.")
-    stack = plain.stack
-
-    pending_tokens = pending.z_d.shape[1]
-    plain_z_d = _recompute_z_d(plain, plain_ids[-pending_tokens:], intervention.destination)
-    # The plain side's sources are never mixed in, so any values will do for them.
-    both_pending = Pending(
-        z_d=torch.cat([plain_z_d, pending.z_d]), sources=pending.sources.repeat(1, 2, 1, 1)
-    )
-    cache = KVCache.joined(plain.state.cache, recirculated.state.cache)
-    is_mixed = torch.tensor([[False], [True]], device=stack.device).expand(-1, cache.capacity)
-    # A decoder takes only its batch size from `hidden`.
-    prefilled = PrefillOutput(hidden=both_pending.z_d, pending=both_pending)
-    return Decoder(stack, intervention.only_at(is_mixed), prefilled, cache, plain.tokens)
-
-
-def _recompute_z_d(plain: Decoder, last_ids: Sequence[int], destination: int) -> Tensor:
-    """Return `z_d` for the last tokens that a plain decoder has read, since it keeps none."""
-    stack = plain.stack
-    hidden = stack.embed(torch.tensor([last_ids], device=stack.device))
-    rows = stack.rows(plain.tokens - len(last_ids), len(last_ids))
-    return stack.run(range(destination + 1), hidden, rows, plain.state.cache)

@@ -12,6 +12,7 @@ from recirc_core.engine import ENGINE_VERSION, Intervention
 from recirc_core.experiments.kept_states import KeptStates
 from recirc_core.jobs import Job, Result, Steps
 from recirc_core.models import Model, hardware
+from recirc_core.models.decoding_group import DecodingGroup
 from recirc_core.models.prefix_store import PrefixStore
 from recirc_core.models.widening import widened
 from recirc_core.results.provenance import Provenance
@@ -29,6 +30,8 @@ class Context:
     notify: Callable[[str], None] = logging.getLogger(__name__).info
     # The attention keys and values of what conversations have read so far.
     prefixes: PrefixStore = field(default_factory=PrefixStore)
+    # On a server, all jobs that write with this model have the same group.
+    decoding: DecodingGroup = field(default_factory=DecodingGroup)
     # The weights' dtype is given only where it is narrower than the arithmetic.
     weights_dtype: str | None = None
     states: KeptStates | None = None  # Only `keeping_states` turns this on.

@@ -1,7 +1,4 @@
-"""The decoding loop: for one prompt, for a batch, or for both sides of a comparison at once.
-
-The two *sides* are the plain and the recirculated model. A *stream* is a running `generate_batch`.
-"""
+"""The decoding loop, for one prompt or a batch. A *stream* is a running `generate_batch`."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
@@ -10,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from recirc_core.engine.decoding import Decoder, side_by_side
+from recirc_core.engine.decoding import Decoder
 from recirc_core.engine.graphs import GraphPool
 from recirc_core.engine.sampling import Sampler
 from recirc_core.models.batching import GenerationRequest, PrefixCache
@@ -58,12 +55,13 @@ class Prefilled:
 class Chosen:
     """Reports a new token of the answer in this row of the batch.
 
-    The `logits` [vocabulary] that it was chosen from hold only until the next step.
+    The `logits` [vocabulary] that it was chosen from hold only until the next step. A
+    `DecodingGroup` gives none.
     """
 
     token: int
     row: int
-    logits: Tensor = field(compare=False, repr=False)
+    logits: Tensor | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -135,41 +133,3 @@ def _next_tokens(
             token = row.given_token(position)
         tokens.append(token)
     return tokens
-
-
-def can_go_together(*sides: DecoderReady | None) -> bool:
-    """Tell whether `generate_together` can take over from these streams."""
-    decoders = []
-    for side in sides:
-        if side is None or side.decoder is None or side.rows[0].finished:
-            return False
-        decoders.append(side.decoder)
-    positions = {decoder.tokens for decoder in decoders}
-    # In bfloat16 a batch rounds differently, so the plain answer would depend on the other side.
-    return len(positions) == 1 and decoders[0].stack.dtype == torch.float32
-
-
-@torch.inference_mode()
-def generate_together(
-    plain: DecoderReady, recirculated: DecoderReady
-) -> Generator[list[Chosen], None, None]:
-    """Take over from two streams that stand at one position, and write both answers as one batch.
-
-    Each step yields the tokens that it chose. Row 0 is the plain side.
-    """
-    if plain.decoder is None or recirculated.decoder is None:
-        raise ValueError("A stream that runs on a CUDA graph has no decoder to take over.")
-    rows = [plain.rows[0], recirculated.rows[0]]
-    # An answer's last token has been chosen, but has not gone through the model yet.
-    plain_ids = [*rows[0].request.prompt, *rows[0].ids[:-1]]
-    decoder = side_by_side(plain.decoder, recirculated.decoder, plain_ids)
-
-    while not all(row.finished for row in rows):
-        last_tokens = torch.tensor([row.ids[-1:] for row in rows], device=decoder.stack.device)
-        logits = decoder(last_tokens)
-        chosen = []
-        for number, row in enumerate(rows):
-            if not row.finished:
-                token = row.choose_token(logits[number])
-                chosen.append(Chosen(token, number, logits[number]))
-        yield chosen

@@ -23,6 +23,7 @@ from recirc_core.engine import (
     read_states,
 )
 from recirc_core.engine.graphs import GraphPool
+from recirc_core.engine.joint_decoding import rounds_alike_in_a_batch
 from recirc_core.engine.prefill import default_schedule
 from recirc_core.errors import InputError
 from recirc_core.jobs import Steps, finish
@@ -145,6 +146,11 @@ class Model:
             elif declared:
                 ids.update(declared)
         return frozenset(ids)
+
+    @property
+    def shares_steps(self) -> bool:
+        """Whether several jobs' answers can be written in one step. A CUDA graph serves one."""
+        return rounds_alike_in_a_batch(self.stack) and self.graphs.capture is None
 
     @property
     def dtype_name(self) -> str:

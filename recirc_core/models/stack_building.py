@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
+import transformers
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from recirc_core.engine import Stack
-from recirc_core.engine.attention import ATTENTION_NAME
+from recirc_core.engine.attention import attend
 from recirc_core.engine.lm_head import LMHead
 from recirc_core.engine.stack import BlockKind
 from recirc_core.models import families
@@ -18,6 +18,8 @@ from recirc_core.models.wide_states import StateLayout, WideBlock, WideReadout
 # On a CPU, the logits of one slice of the vocabulary should fit the processor's cache. A GPU does
 # best with the whole vocabulary at once.
 CPU_VOCABULARY_SLICE = 8192
+# The blocks of a model whose attention implementation has this name call the engine's `attend`.
+_ATTENTION_NAME = "recirculation"
 
 
 def build_stack(model: Any) -> Stack:
@@ -27,7 +29,8 @@ def build_stack(model: Any) -> Stack:
     model.set_experts_implementation("eager")
     decoder = model.get_decoder()
     config = decoder.config
-    config._attn_implementation = ATTENTION_NAME
+    transformers.AttentionInterface.register(_ATTENTION_NAME, attend)
+    config._attn_implementation = _ATTENTION_NAME
     family = families.family_of(config)
 
     blocks = list(getattr(decoder, family.blocks))
@@ -130,7 +133,7 @@ class _WithLearnedPositions(nn.Module):
 def _replace_conv1d_layers(module: nn.Module) -> None:
     """Replace GPT-2's `Conv1D`, a linear layer with a transposed weight, by `nn.Linear`."""
     for name, child in module.named_children():
-        if isinstance(child, Conv1D):
+        if isinstance(child, transformers.Conv1D):
             setattr(module, name, _frozen_linear(child.weight.T.contiguous(), child.bias))
         else:
             _replace_conv1d_layers(child)

@@ -8,12 +8,21 @@ from recirc_core.results.record import Record
 _SHORTEST_REPEAT = 12
 
 
+class SharedSteps(Record):
+    """The steps in which a side wrote together with other jobs, on a busy server."""
+
+    tokens: NonNegativeInt
+    other_jobs: NonNegativeInt  # the most in any one step
+    tokens_per_second: NonNegativeFloat  # of this one answer, at the median of those steps
+
+
 class Timing(Record):
     """How long one side took to read the prompt and to write its answer."""
 
     prefill_seconds: NonNegativeFloat
     first_token_seconds: NonNegativeFloat
-    # The median speed of decoding. It is None if the first token was the last.
+    # The median speed of decoding alone. It is None if the first token was the last, or if the
+    # server was so busy that no token was written alone.
     tokens_per_second: NonNegativeFloat | None
     # A parallel prefill reads the prompt in chunks, and each in rounds until it settles. These are
     # each chunk's rounds. An exact prefill has none.
@@ -22,6 +31,7 @@ class Timing(Record):
     timed_tokens: NonNegativeInt | None = None
     # How many of the prompt's tokens were read: fewer than all if its start had been read before.
     read_tokens: NonNegativeInt | None = None
+    shared: SharedSteps | None = None
 
 
 class Answer(Record):

@@ -81,6 +81,7 @@ class BackgroundJob:
     _pace: Pace = field(default_factory=Pace)
 
     stopping: bool = False
+    first_result_watched: bool = False
     watched_at: float = field(default_factory=time.monotonic)
     kept_seconds: float = KEPT_SECONDS  # for how long the table keeps it after its end
     expires_at: float = math.inf
@@ -89,10 +90,20 @@ class BackgroundJob:
     def seconds_left(self) -> float | None:
         return self._pace.seconds_left()
 
-    def run(self, job: Job[Any]) -> None:
+    def has_news(self) -> bool:
+        """Tell whether the job has ended, or has a first result that no watcher knows of."""
+        return self.ended.is_set() or (self.latest.number > 0 and not self.first_result_watched)
+
+    def run(self, job: Job[Any], on_news: Callable[[], None]) -> None:
         """Run the job to its end on this thread, and record how it ended."""
+
+        def note(progress: Progress) -> None:
+            self._note(progress)
+            if self.has_news():
+                on_news()
+
         try:
-            result = finish(relay(job, self._note))
+            result = finish(relay(job, note))
         except _Stopped:
             self.state = "stopped"
         except InputError as error:
@@ -136,7 +147,7 @@ class JobTable:
     def __init__(self) -> None:
         self._jobs: dict[tuple[Hashable, str], BackgroundJob] = {}
         self._long_jobs: dict[str, list[Job[Any]]] = defaultdict(list)  # by visitor, oldest first
-        # This guards both, and is notified whenever a job ends or leaves its visitor's long jobs.
+        # This guards both, and is notified whenever a job has news or leaves the long jobs.
         self._changed = threading.Condition()
 
     def start(self, owner: Hashable, name: str, make: JobMaker) -> BackgroundJob:
@@ -160,7 +171,7 @@ class JobTable:
 
         def run() -> None:
             current_visitor.set(tag_of(owner))
-            background.run(job())
+            background.run(job(), on_news=self._wake_watchers)
             self._mark_ended(background)
 
         context = contextvars.copy_context()
@@ -172,21 +183,22 @@ class JobTable:
     ) -> dict[str, BackgroundJob]:
         """Return those of the named jobs that are known. Being watched keeps a job running.
 
-        It first waits until one of them has ended, for `seconds` at most.
+        It first waits until one of them has news, for `seconds` at most.
         """
 
         def known_jobs() -> dict[str, BackgroundJob]:
             return {name: self._jobs[owner, name] for name in names if (owner, name) in self._jobs}
 
-        def one_has_ended() -> bool:
-            return any(job.ended.is_set() for job in known_jobs().values())
+        def one_has_news() -> bool:
+            return any(job.has_news() for job in known_jobs().values())
 
         with self._changed:
-            self._changed.wait_for(one_has_ended, seconds)
+            self._changed.wait_for(one_has_news, seconds)
             self.remove_expired()
             jobs = known_jobs()
             for job in jobs.values():
                 job.watched_at = time.monotonic()
+                job.first_result_watched = job.latest.number > 0
             return jobs
 
     def stop(self, owner: Hashable, name: str) -> BackgroundJob:
@@ -222,8 +234,10 @@ class JobTable:
         name = uuid.uuid4().hex
         background = self.start(owner, name, lambda _: make())
         try:
-            while not background.ended.wait(TURN_SECONDS):
-                self.watch(owner, [name])
+            while True:
+                self.watch(owner, [name], TURN_SECONDS)
+                if background.ended.is_set():
+                    break
                 yield background.progress
         finally:
             self._stop_and_drop(background)
@@ -281,6 +295,10 @@ class JobTable:
         if len(owners) >= JOBS_AT_ONCE:
             return SERVER_IS_BUSY
         return None
+
+    def _wake_watchers(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
 
     def _mark_ended(self, job: BackgroundJob) -> None:
         with self._changed:

@@ -26,6 +26,8 @@ TURN_SECONDS = 0.2
 # While a quick job runs, the medium, long and idle jobs together get one turn in this many seconds.
 LONG_JOBS_PAUSE_SECONDS = 3
 RUNNING_PER_QUEUE = 3
+# Jobs that share their steps of decoding slow each other little, so more of them may run.
+RUNNING_WITH_SHARED_STEPS = 8
 LONGEST_QUEUE = 16
 SERVER_IS_BUSY = "The server is busy. Your input is kept: please try again in a minute."
 
@@ -70,8 +72,10 @@ class Scheduler:
             self.call(torch.get_num_threads)  # A thread keeps the number that it first sees.
             torch.set_num_threads(1)
 
-    def run(self, job: Job[Result], priority: Priority = "long") -> Job[Result]:
-        """Run the job on the worker, and report about once a turn.
+    def run(
+        self, job: Job[Result], priority: Priority = "long", places: int = RUNNING_PER_QUEUE
+    ) -> Job[Result]:
+        """Run the job once it is in the first `places` of its queue, and report about once a turn.
 
         It computes only while this generator is iterated, and closing the generator ends it.
         """
@@ -81,7 +85,7 @@ class Scheduler:
                 raise Busy(SERVER_IS_BUSY)
             queue.append(job)
         try:
-            yield from self._wait_in_line(job, queue)
+            yield from self._wait_in_line(job, queue, places)
             return (yield from self._take_turns(job, priority))
         finally:
             with self._changed:
@@ -91,9 +95,9 @@ class Scheduler:
             with suppress(RuntimeError):
                 self._worker.submit(job.close)
 
-    def _wait_in_line(self, job: Job[Any], queue: list[Job[Any]]) -> Job[None]:
+    def _wait_in_line(self, job: Job[Any], queue: list[Job[Any]], places: int) -> Job[None]:
         def may_run() -> bool:
-            return queue.index(job) < RUNNING_PER_QUEUE
+            return queue.index(job) < places
 
         while True:
             with self._changed:
@@ -104,16 +108,24 @@ class Scheduler:
 
     def _take_turns(self, job: Job[Result], priority: Priority) -> Job[Result]:
         progress = Progress("Starting")
+        awaits_result = True
         while True:
             if priority in _NEVER_HELD_BACK or self._give_way_to_quick_jobs():
-                turn = self._worker.submit(_turn, job)
+                turn = self._worker.submit(_turn, job, self._turn_seconds(priority), awaits_result)
                 while not wait([turn], timeout=_LONGEST_SILENCE_SECONDS).done:
                     yield progress
                 outcome = turn.result()
                 if isinstance(outcome, Finished):
                     return outcome.result
                 progress = outcome
+                awaits_result = awaits_result and progress.so_far is None
             yield progress
+
+    def _turn_seconds(self, priority: Priority) -> float:
+        """Return the length of a turn. Quick jobs divide one, so that each keeps moving."""
+        if priority != "quick":
+            return TURN_SECONDS
+        return TURN_SECONDS / min(len(self._queues["quick"]), RUNNING_WITH_SHARED_STEPS)
 
     def _give_way_to_quick_jobs(self) -> bool:
         """Wait while quick jobs run, for a turn's time at most. Return whether to take a turn."""
@@ -128,13 +140,16 @@ class Scheduler:
             return True
 
 
-def _turn(job: Job[Result]) -> Progress | Finished[Result]:
-    """Advance the job on the worker, by one step at least, until it ends or its turn is over."""
-    deadline = time.monotonic() + TURN_SECONDS
+def _turn(job: Job[Result], seconds: float, awaits_result: bool) -> Progress | Finished[Result]:
+    """Advance the job on the worker, by one step at least, until it ends or its turn is over.
+
+    If its first partial result is awaited, that ends the turn, so that it is shown at once.
+    """
+    deadline = time.monotonic() + seconds
     while True:
         try:
             progress = next(job)
         except StopIteration as end:
             return Finished(end.value)
-        if time.monotonic() >= deadline:
+        if time.monotonic() >= deadline or (awaits_result and progress.so_far is not None):
             return progress

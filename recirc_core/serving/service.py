@@ -26,7 +26,13 @@ from recirc_core.serving.idle import IdleWork
 from recirc_core.serving.job_table import JobTable
 from recirc_core.serving.model_pool import ModelPool
 from recirc_core.serving.out_of_memory import explaining_memory
-from recirc_core.serving.scheduler import TURN_SECONDS, Priority, Scheduler
+from recirc_core.serving.scheduler import (
+    RUNNING_PER_QUEUE,
+    RUNNING_WITH_SHARED_STEPS,
+    TURN_SECONDS,
+    Priority,
+    Scheduler,
+)
 from recirc_core.serving.slot import NoRoom
 from recirc_core.serving.visitors import current_visitor, tag_of
 from recirc_core.serving.zero_gpu import ZeroGpu
@@ -36,6 +42,8 @@ from recirc_core.storage.cache import DiskCache, VisitorCache
 # A comparison within both of these limits goes before other jobs.
 QUICK_PROMPT_CHARACTERS = 4000
 QUICK_ANSWER_TOKENS = 256
+# A quick comparison with no more than this takes little memory, and is likely to share its steps.
+SHORT_PROMPT_CHARACTERS = 1000
 # A job whose model was unloaded for a comparison waits until none has run for this long. Otherwise
 # a visitor who is trying prompts would wait for their own model to load each time.
 PAUSE_SECONDS = 30
@@ -109,20 +117,23 @@ class Service:
         layers = self.catalog.info(name).layers
         check_layers(request.setting.source, layers)
         priority = _priority_of(request.characters, request.max_new_tokens)
-        return self._run_whole(name, spec, priority, comparison_need(request, layers, history))
+        need = comparison_need(request, layers, history)
+        return self._run_whole(name, spec, priority, need, request.characters + history)
 
     def complete(self, name: str, request: CompletionRequest) -> Job[Completions]:
         """Answer prompts under one setting, or under none. This can't resume either."""
         need = completion_need(request, self.catalog.info(name).layers)
         priority = _priority_of(request.characters, request.most_tokens)
-        return self._run_whole(name, partial(complete, request=request), priority, need)
+        spec = partial(complete, request=request)
+        return self._run_whole(name, spec, priority, need, request.characters)
 
     def _run_whole(
-        self, name: str, spec: JobSpec[Result], priority: Priority, need: Need
+        self, name: str, spec: JobSpec[Result], priority: Priority, need: Need, characters: int
     ) -> Job[Result]:
         if self._zero_gpu:
             return self._zero_gpu.run(name, spec, priority, self._visitors_cache(), whole_need=need)
-        return self._run_in_turns(name, spec, priority, comparing=True)
+        is_short = priority == "quick" and characters <= SHORT_PROMPT_CHARACTERS
+        return self._run_in_turns(name, spec, priority, comparing=True, is_short=is_short)
 
     def run(self, name: str, spec: JobSpec[Result], priority: Priority = "long") -> Job[Result]:
         """Run a job that can resume: called again, `spec` goes on from what it has kept."""
@@ -212,7 +223,12 @@ class Service:
             return self.pool.changed.wait_for(may_resume, TURN_SECONDS)
 
     def _run_in_turns(
-        self, name: str, spec: JobSpec[Result], priority: Priority, comparing: bool
+        self,
+        name: str,
+        spec: JobSpec[Result],
+        priority: Priority,
+        comparing: bool,
+        is_short: bool = False,
     ) -> Job[Result]:
         """Load the model and run the job on the worker. Raises `NoRoom` if the model must go."""
         self._idle.postpone()
@@ -227,7 +243,9 @@ class Service:
 
         prefixes = self.pool.prefixes.for_visitor(current_visitor.get())
         job = explaining_memory(slot.job(spec, self._visitors_cache(), prefixes))
-        turns = self._scheduler.run(job, priority)
+        shares_steps = is_short and slot.loaded_model().shares_steps
+        places = RUNNING_WITH_SHARED_STEPS if shares_steps else RUNNING_PER_QUEUE
+        turns = self._scheduler.run(job, priority, places)
         return (yield from relay(turns, keep_model_in_use))
 
 

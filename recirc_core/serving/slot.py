@@ -11,6 +11,7 @@ from recirc_core.errors import Busy, InputError
 from recirc_core.experiments.context import Context, JobSpec
 from recirc_core.jobs import Job, Progress, Result
 from recirc_core.models import Model, hardware
+from recirc_core.models.decoding_group import DecodingGroup
 from recirc_core.models.prefix_store import PrefixStore
 from recirc_core.models.throughput import Throughput, warm_up
 from recirc_core.serving.scheduler import TURN_SECONDS
@@ -44,6 +45,7 @@ class Slot:
     error: InputError | None = None
     settled: threading.Event = field(default_factory=threading.Event)
 
+    decoding: DecodingGroup = field(default_factory=DecodingGroup)
     throughput: Throughput | None = None  # known once the model is warm
     prepared: bool = False  # whether `IdleWork` has done all that it can for this model
 
@@ -98,7 +100,7 @@ class Slot:
     ) -> Job[Result]:
         """Run `spec` on this model, on the scheduler's worker. The first job warms the model up."""
         model = self.loaded_model()
-        context = Context(model, cache, prefixes=prefixes or PrefixStore())
+        context = Context(model, cache, prefixes=prefixes or PrefixStore(), decoding=self.decoding)
         try:
             if self.throughput is None:
                 self.throughput = yield from warm_up(model)

@@ -72,10 +72,10 @@ def test_the_table_is_not_written_over_the_list(recirc, quiz):
 
 
 def test_a_prompt_that_runs_out_of_memory_does_not_end_the_list(recirc, tmp_path, monkeypatch):
-    def write_both(request, *sides):
+    def write_both(group, request, *sides):
         if request.prompt == "Huge?":
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
-        return answering.write_both(request, *sides)
+        return answering.write_both(group, request, *sides)
 
     monkeypatch.setattr(questions, "write_both", write_both)
     path = tmp_path / "prompts.txt"

@@ -39,6 +39,17 @@ def final_state(job):
     return job.state
 
 
+def test_a_first_result_ends_one_wait_of_its_watcher(table):
+    def writing(_):
+        yield Progress("", so_far="first")
+        yield from endless()
+
+    job = table.start("ada", "a", writing)
+    table.watch("ada", ["a"], PATIENCE_SECONDS)
+    assert (job.state, job.latest.result) == ("running", "first")
+    assert not job.has_news()
+
+
 def test_stop_ends_one_job_of_one_owner(table):
     stopped = table.start("ada", "a", endless)
     others = [table.start("ada", "b", endless), table.start("bob", "a", endless)]

@@ -66,6 +66,16 @@ def test_long_jobs_give_way_to_quick_ones(monkeypatch):
     assert any(progress != reached for progress in itertools.islice(long, 50))
 
 
+def test_a_first_result_ends_its_turn_and_later_ones_do_not(monkeypatch):
+    def writing():
+        yield Progress("Reading")
+        for words in range(1, 4):
+            yield Progress("Writing", so_far=words)
+
+    monkeypatch.setattr("recirc_core.serving.scheduler.TURN_SECONDS", PATIENCE_SECONDS)
+    assert [progress.so_far for progress in Scheduler().run(writing(), "quick")] == [1]
+
+
 def cores_seen_by_threads():
     """Return the cores of the worker, of this thread and of a later one, in a process with 3."""
     os.environ["OMP_NUM_THREADS"] = "1"  # With this set, the machine's own cores don't lower the 3.

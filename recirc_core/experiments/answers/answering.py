@@ -4,22 +4,24 @@ import random
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from recirc_core.engine import as_intervention
 from recirc_core.errors import InputError
 from recirc_core.experiments.context import Context
-from recirc_core.jobs import Job, Progress, ProgressCounter
+from recirc_core.jobs import Job, Progress, ProgressCounter, Steps, relay
 from recirc_core.models import Chosen, GenerationRequest, Model, Prefilled, hardware
 from recirc_core.models.batching import PrefixCache
 from recirc_core.models.chat_template import Turns
-from recirc_core.models.generation import DecoderReady, can_go_together, generate_together
+from recirc_core.models.decoding_group import DecodingGroup, JointStep, can_share_steps
+from recirc_core.models.generation import DecoderReady
 from recirc_core.models.tokenizer import Prompt, TextStream
-from recirc_core.results.answers import Answer, Answers, Timing
+from recirc_core.results.answers import Answer, Answers, SharedSteps, Timing
 from recirc_core.results.requests import Query, Request
 
 MAX_PROMPT_TOKENS = 16_384
 # Each side writes this many tokens alone, to be timed. Then both go on as one batch, if they can.
+# On a busy server, both sides join the other visitors' answers at once, untimed.
 TIMED_TOKENS = 12
 
 
@@ -63,7 +65,7 @@ class Writer:
         self.unread_tokens = len(prompt) - prefixes.known(tuple(prompt[:shared]))
         self.ids: list[int] = []
         self.finished = False
-        # Once this is set, `generate_together` can take over the decoding.
+        # Once this is set, a `DecodingGroup` can take over the decoding.
         self.ready: DecoderReady | None = None
         self.prefill_seconds = 0.0
         self.token_seconds: list[float] = []
@@ -73,6 +75,7 @@ class Writer:
         self._text = TextStream(model.tokenizer, prompt)
         self._pieces: list[str] = []
         self._rounds: tuple[int, ...] = ()
+        self._shared_steps: list[JointStep] = []
         self._clock = 0.0
         self._first_token_seconds = 0.0
 
@@ -106,6 +109,13 @@ class Writer:
         self.ids.append(token)
         self._pieces.append("" if token in self.model.stop_ids else self._text.add(token))
 
+    def add_from_step(self, token: int, step: JointStep) -> None:
+        """Append a token that a `DecodingGroup` has chosen."""
+        self.add(token)
+        gave_up_timing = not self.token_seconds
+        if step.other_jobs or gave_up_timing:
+            self._shared_steps.append(step)
+
     def finish(self) -> None:
         """End the answer, and let go of the decoder."""
         self._events.close()
@@ -131,6 +141,17 @@ class Writer:
             read_tokens=self.unread_tokens,
             timed_tokens=len(self.token_seconds),
             rounds=list(self._rounds),
+            shared=self._sharing(),
+        )
+
+    def _sharing(self) -> SharedSteps | None:
+        steps = self._shared_steps
+        if not steps:
+            return None
+        return SharedSteps(
+            tokens=len(steps),
+            other_jobs=max(step.other_jobs for step in steps),
+            tokens_per_second=1 / statistics.median(step.seconds for step in steps),
         )
 
 
@@ -150,16 +171,19 @@ def writers(
         caches[store_key] = model.prefix_cache(side, request.prefill)
         caches[store_key].prefix = context.prefixes.get(store_key)
     try:
-        yield [
-            Writer(model, prompt, request, cache, reuse=bool(key))
-            for prompt, cache in zip(prompts, caches.values(), strict=True)
-        ]
+        with context.decoding.taking_part():
+            yield [
+                Writer(model, prompt, request, cache, reuse=bool(key))
+                for prompt, cache in zip(prompts, caches.values(), strict=True)
+            ]
     finally:
         for store_key, cache in caches.items():
             context.prefixes.put(store_key, cache.prefix)
 
 
-def write_both(request: Request, plain: Writer, recirculated: Writer) -> Job[Answers]:
+def write_both(
+    group: DecodingGroup, request: Request, plain: Writer, recirculated: Writer
+) -> Job[Answers]:
     """Write both answers, and report them as they grow.
 
     The sides step in turn, so that a busy moment on the machine slows both alike.
@@ -183,10 +207,8 @@ def write_both(request: Request, plain: Writer, recirculated: Writer) -> Job[Ans
 
     while writing := [side for side in sides if not side.finished]:
         yield progress()
-        is_timed = len(plain.token_seconds) == TIMED_TOKENS
-        if is_timed and can_go_together(plain.ready, recirculated.ready):
-            for _ in _finish_together(sides):
-                yield progress()
+        if _is_time_to_join(group, writing):
+            yield from relay(_finish_together(group, writing), lambda _: progress())
         else:
             for side in order.sample(writing, len(writing)):
                 side.advance()
@@ -194,12 +216,24 @@ def write_both(request: Request, plain: Writer, recirculated: Writer) -> Job[Ans
     return answers()
 
 
-def _finish_together(sides: Sequence[Writer]) -> Iterator[None]:
-    """Write the rest of both answers as one batch, pausing after each step."""
-    decoders = [side.ready for side in sides if side.ready]
-    for step in generate_together(*decoders):
-        for chosen in step:
-            sides[chosen.row].add(chosen.token)
-        yield
+def _is_time_to_join(group: DecodingGroup, sides: Sequence[Writer]) -> bool:
+    """Tell whether these sides have been timed alone, or would only keep others waiting for it."""
+    if not can_share_steps(*(side.ready for side in sides)):
+        return False
+    timed_tokens = min(len(side.token_seconds) for side in sides)
+    streams = [side.ready for side in sides if side.ready]
+    if timed_tokens == 0:
+        return group.should_join_at_once(streams)
+    return timed_tokens >= TIMED_TOKENS
+
+
+def _finish_together(group: DecodingGroup, sides: Sequence[Writer]) -> Steps[None]:
+    """Write the rest of these answers in the group's steps, pausing after each."""
+    streams = [side.ready for side in sides if side.ready]
+    with closing(group.write(streams)) as steps:
+        for step in steps:
+            for chosen in step.chosen:
+                sides[chosen.row].add_from_step(chosen.token, step)
+            yield 0
     for side in sides:
         side.finish()

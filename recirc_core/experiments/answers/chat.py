@@ -54,7 +54,9 @@ def take_turn(
         return replace(progress, so_far=make_turn(answers=progress.so_far))
 
     with writers(context, request, prompts, conversation.key) as (plain, recirculated):
-        answers = yield from relay(write_both(request, plain, recirculated), showing_turn)
+        answers = yield from relay(
+            write_both(context.decoding, request, plain, recirculated), showing_turn
+        )
         forks = yield from relay(_forks(plain, recirculated), lambda _: Progress("Finishing", 1))
     turn = make_turn(answers=answers, fork=Fork.most_telling(forks, request, answers))
     return conversation.model_copy(update={"turns": (*conversation.turns, turn)})

@@ -79,7 +79,7 @@ def run_request(context: Context, request: Request, choices: Sequence[str] = ())
     """Have both sides answer, weigh any `choices`, and score the prompt and the plain answer."""
     prompt = checked_prompt(context.model, request)
     with writers(context, request, [prompt.ids, prompt.ids]) as (plain, recirculated):
-        answers = yield from write_both(request, plain, recirculated)
+        answers = yield from write_both(context.decoding, request, plain, recirculated)
     exact_prefill_seconds = None
     if request.time_exact:
         exact_prefill_seconds = yield from _time_exact_prefill(context, request, prompt.ids)

@@ -49,7 +49,7 @@ def complete(context: Context, request: CompletionRequest) -> Job[Completions]:
         for number in range(request.answers_each):
             seed = (request.sampling.seed + number) % (MAX_SEED + 1)
             seeded = generation._replace(sampling=request.sampling._replace(seed=seed))
-            done = yield from _write(model, prefixes, request, seeded, echoed, done)
+            done = yield from _write(context, prefixes, request, seeded, echoed, done)
     return done
 
 
@@ -117,7 +117,7 @@ def _weighed(
 
 
 def _write(
-    model: Model,
+    context: Context,
     prefixes: PrefixCache,
     request: CompletionRequest,
     generation: GenerationRequest,
@@ -125,6 +125,7 @@ def _write(
     done: Completions,
 ) -> Job[Completions]:
     """Write one answer, and return it after those that are `done`."""
+    model = context.model
     answer = _Answer(model, generation.prompt, request.stops, echoed)
 
     def with_answer() -> Completions:
@@ -133,7 +134,11 @@ def _write(
 
     is_read_again = request.echo or request.answers_each > 1
     shared = len(generation.prompt) - 1 if is_read_again else 0
-    with closing(model.stream([generation], prefixes, shared)) as events:
+    events = model.stream([generation], prefixes, shared)
+    if request.likeliest is None:
+        # A group may write ahead of this job, and so keeps no logits for it.
+        events = context.decoding.follow(events)
+    with closing(events):
         for event in events:
             if not isinstance(event, Chosen):
                 yield _READING
@@ -164,6 +169,7 @@ class _Answer:
         is_stop = chosen.token in self._model.stop_ids
         token = WrittenToken("" if is_stop else self._stream.add(chosen.token), is_stop)
         if likeliest is not None:
+            assert chosen.logits is not None
             token = _weighed(self._model, token, chosen.token, chosen.logits, likeliest)
         self.written.append(token)
         self._text += token.text

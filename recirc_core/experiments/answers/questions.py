@@ -97,7 +97,7 @@ class ListJob:
         # seem quicker.
         key = f"{self.key} {setting}" if self.key else ""
         with writers(context, request, [prompt.ids, prompt.ids], key) as (plain, recirculated):
-            answers = yield from write_both(request, plain, recirculated)
+            answers = yield from write_both(context.decoding, request, plain, recirculated)
         return Answered(
             number=number,
             request=request,

@@ -10,6 +10,7 @@ from recirc_core.present.sentences.answers import (
     odds,
     parting,
     sampling,
+    sharing,
     speed,
 )
 from recirc_core.present.sentences.caveats import (

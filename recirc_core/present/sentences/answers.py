@@ -90,3 +90,13 @@ def speed(plain: Timing, recirculated: Timing) -> str:
         writing = plain.tokens_per_second / recirculated.tokens_per_second
         sentence += f", and {writing:.2f} times as long to write each token"
     return f"{sentence}."
+
+
+def sharing(plain: Timing, recirculated: Timing) -> str:
+    """Say that the answers were written together with other people's, if they were."""
+    if not (plain.shared or recirculated.shared):
+        return ""
+    opening = "The server was busy, so it wrote several answers at once."
+    if plain.tokens_per_second and recirculated.tokens_per_second:
+        return f"{opening} The time for writing was taken before that, with each side alone."
+    return f"{opening} The speed of writing can't be compared this time."

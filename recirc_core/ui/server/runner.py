@@ -55,7 +55,7 @@ class Runner:
         self._service.jobs.start((login, request.visitor), request.name, make_job)
 
     def reports(self, login: str, visitor: str, seen: Mapping[str, int]) -> dict[str, Any]:
-        """Wait a moment, or until a job ends, and say how each named job stands.
+        """Wait a moment, or until a job has news, and say how each named job stands.
 
         Each new partial or final result of a job has the next revision number. `seen` has the last
         one that the page got, by the job's name. An unknown job is left out.

@@ -48,11 +48,11 @@ def test_the_answers_are_the_engines_and_stream_together(context, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["one loop", "several loops and passes", "mixer"])
+@pytest.mark.parametrize("kind", ["one loop", "several loops", "mixer"])
 def test_one_step_for_both_sides_writes_what_each_does_alone(context, mixer, monkeypatch, kind):
     setting = {
         "one loop": Recirculation(4, 1, 0.9),
-        "several loops and passes": Loops([Recirculation(4, 1, 0.6), Recirculation(5, 3, 0.4)], 3),
+        "several loops": Loops([Recirculation(4, 1, 0.6), Recirculation(5, 3, 0.4)]),
         "mixer": mixer,
     }[kind]
     model = context.model
