@@ -36,7 +36,7 @@ class LMHead:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Return the logits [..., vocabulary] for states [..., width], in float32 or wider."""
-        return torch.cat(list(self._logits_by_slice(hidden)), dim=-1)
+        return torch.cat(list(self.logits_by_slice(hidden)), dim=-1)
 
     @torch.no_grad()
     def predict(
@@ -78,12 +78,13 @@ class LMHead:
         self, hidden: Tensor, targets: Tensor, temperatures: Sequence[float], top: int
     ) -> Steps[Predictions]:
         softmax = _SlicedSoftmax(hidden, targets, len(self.projections), temperatures, top)
-        for number, logits in enumerate(self._logits_by_slice(hidden)):
+        for number, logits in enumerate(self.logits_by_slice(hidden)):
             softmax.add_slice(number, logits)
             yield 0
         return softmax.predictions()
 
-    def _logits_by_slice(self, hidden: Tensor) -> Iterator[Tensor]:
+    def logits_by_slice(self, hidden: Tensor) -> Iterator[Tensor]:
+        """Give the logits of each consecutive slice of the vocabulary."""
         normed = self.norm(hidden)
         for projection in self.projections:
             yield self._adjusted(at_least_float32(projection(normed)))

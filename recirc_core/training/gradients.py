@@ -9,13 +9,13 @@ There is no key-value cache here. Above the destination a whole window runs as *
 its second passes, and then all its first passes.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from recirc_core.engine import Intervention, Stack
 from recirc_core.engine.attention import stock_attention
@@ -25,7 +25,9 @@ from recirc_core.jobs import Steps
 
 # A target with this value adds nothing to the loss.
 UNSCORED = -100
-_TILE_ROWS = 256
+# Attention takes a quarter of a window's rows at a time, within these bounds.
+_FEWEST_TILE_ROWS = 64
+_MOST_TILE_ROWS = 256
 
 # A stage is the embedding, a block or the mix.
 Stage = Callable[[Tensor], Tensor]
@@ -77,20 +79,22 @@ def backpropagate(
         rounds = 1
     z_d.requires_grad_(fine_tuning)
 
-    def mix(previous_round: Tensor) -> Tensor:
+    def mix(first_passes: Tensor) -> Tensor:
         """Start a round's paired rows. The previous round's first passes are the newest z_s."""
-        z_s = stack.residual(previous_round[:, -tokens:])
+        z_s = stack.residual(first_passes)
         mixed = intervention.mixers[0](z_d, z_s, positions)
         return torch.cat([mixed, z_d], dim=1)
 
-    one_round = [mix, *_blocks(stack, intervention.band, paired_rows)]
-    upper_stages = one_round * rounds + _blocks(stack, above, paired_rows)
+    def up_to(top: int) -> list[Stage]:
+        """Make a round that ends at this block, from which only the first passes come out."""
+        lower = _blocks(stack, range(intervention.destination + 1, top), paired_rows)
+        return [mix, *lower, partial(stack.block, top, rows=paired_rows, cache=None, skip=tokens)]
+
+    upper_stages = up_to(intervention.source) * (rounds - 1) + up_to(stack.depth - 1)
     upper_chain = _Chain(recompute)
     hidden = yield from upper_chain.forward(upper_stages, guess)
 
-    # Only the first passes are read out.
-    paired_targets = nn.functional.pad(targets, (tokens, 0), value=UNSCORED)
-    loss, gradient = yield from loss_and_gradient(stack, hidden, paired_targets)
+    loss, gradient = yield from loss_and_gradient(stack, hidden, targets)
     yield from upper_chain.backward(gradient)
     yield from lower_chain.backward(z_d.grad)
     return loss, plain_loss
@@ -110,17 +114,38 @@ def loss_and_gradient(stack: Stack, hidden: Tensor, targets: Tensor) -> Steps[tu
     group_gradients = []
     for rows, row_targets in zip(row_groups, target_groups, strict=True):
         states = rows.detach().requires_grad_()
-        loss = nn.functional.cross_entropy(
-            stack.lm_head.logits(states), row_targets, reduction="sum"
-        )
+        slices = list(stack.lm_head.logits_by_slice(states))
+        loss, slice_gradients = _cross_entropy(slices, row_targets)
         yield 0
-        loss.backward()
+        torch.autograd.backward(slices, slice_gradients)
         assert states.grad is not None
         group_gradients.append(states.grad)
-        total_loss += loss.item()
+        total_loss += loss
         yield 0
     gradient[is_scored] = torch.cat(group_gradients)
     return total_loss, gradient
+
+
+@torch.no_grad()
+def _cross_entropy(slices: Sequence[Tensor], targets: Tensor) -> tuple[float, list[Tensor]]:
+    """Return the summed loss of logits that come in slices, and its gradient for each slice.
+
+    That is the probabilities, less 1 at the target. Autograd would find the same by way of five
+    tensors as large as all the logits, which take longer to fill than the logits to compute.
+    """
+    log_totals = torch.stack([logits.logsumexp(-1) for logits in slices]).logsumexp(0)
+    losses = log_totals.clone()
+    gradients = []
+    first_id = 0
+    for logits in slices:
+        columns = targets - first_id
+        (rows,) = torch.where((columns >= 0) & (columns < logits.shape[1]))
+        losses[rows] -= logits[rows, columns[rows]]
+        gradient = (logits - log_totals[:, None]).exp_()
+        gradient[rows, columns[rows]] -= 1
+        gradients.append(gradient)
+        first_id += logits.shape[1]
+    return float(losses.sum()), gradients
 
 
 def is_fine_tuning(stack: Stack) -> bool:
@@ -195,10 +220,12 @@ def _tiled_attention(
 
     Over a whole window of paired rows, the mask hides three quarters of the scores.
     """
-    if mask.shape[1] <= 2 * _TILE_ROWS:
+    rows = mask.shape[1]
+    tile_rows = min(max(rows // 4, _FEWEST_TILE_ROWS), _MOST_TILE_ROWS)
+    if rows <= 2 * tile_rows:
         return stock_attention(query, keys, values, mask, scale)
     outputs = []
-    tiles = zip(query.split(_TILE_ROWS, dim=2), mask.split(_TILE_ROWS), strict=True)
+    tiles = zip(query.split(tile_rows, dim=2), mask.split(tile_rows), strict=True)
     for tile_query, tile_mask in tiles:
         is_seen = tile_mask.amax(0) == 0
         columns = is_seen.nonzero()[:, 0]

@@ -90,7 +90,7 @@ def test_saving_memory_or_work_changes_nothing(model, monkeypatch):
     recomputed = through_rounds(model.stack, network, 2, ids, recompute=True)
     assert relative_error(recomputed.gradient, usual.gradient) < 1e-5
 
-    monkeypatch.setattr(gradients, "_TILE_ROWS", 16)
+    monkeypatch.setattr(gradients, "_MOST_TILE_ROWS", 16)
     tiled = through_rounds(model.stack, network, 2, ids)
     assert relative_error(tiled.gradient, usual.gradient) < 1e-5
 

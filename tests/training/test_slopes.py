@@ -66,6 +66,6 @@ def test_slopes_are_exact_with_a_ramp():
 
 def test_packed_weights_and_tiles_give_the_same(model, monkeypatch):
     expected = finish(loss_slopes(build_stack(tiny.build("gemma3").double()), IDS))
-    monkeypatch.setattr(gradients, "_TILE_ROWS", 8)
+    monkeypatch.setattr(gradients, "_MOST_TILE_ROWS", 8)
     slopes = finish(loss_slopes(model.stack, IDS))
     assert largest_error(slopes, expected) < 1e-4 * expected.abs().max()
