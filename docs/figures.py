@@ -14,7 +14,7 @@ import pandas as pd
 import plotly.express as px
 from playwright.sync_api import Page, expect, sync_playwright
 
-from recirc_core.bench.explorable import chromium_path
+from recirc_core.bench.browser import chromium_path
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
 from recirc_core.paths import bundled
 from recirc_core.results.requests import Request

@@ -18,7 +18,7 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 from playwright.sync_api import expect, sync_playwright
 
-from recirc_core.bench.explorable import chromium_path
+from recirc_core.bench.browser import chromium_path
 from tests.browser.helpers import (
     chart_in,
     job_in,

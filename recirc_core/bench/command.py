@@ -13,7 +13,7 @@ from typer import Option
 from recirc_core.bench import reading, report
 from recirc_core.bench.decoding import decoding
 from recirc_core.bench.limits import limits
-from recirc_core.bench.memory import peak_memory
+from recirc_core.bench.memory import can_read_peak, peak_memory
 from recirc_core.bench.report import Results
 from recirc_core.bench.testbed import Testbed
 from recirc_core.bench.workload import SHAPES, Workload
@@ -26,7 +26,16 @@ from recirc_core.settings import PAPER_ALPHA, check_layers
 USUAL_PARTS = ("memory", "prefill", "scoring", "decoding", "sweep", "length")
 # These need all of the app's packages, so their modules are imported only if one is asked for.
 EXPERIMENT_PARTS = ("screen-memory", "agreement", "inside", "chat", "quick-map", "map")
-PARTS = (*USUAL_PARTS, "limits", "tradeoff", "screen", "generate", *EXPERIMENT_PARTS, "explorable")
+# These run the server, which chooses the device and the dtype by itself.
+SERVER_PARTS = ("start", "click", "visitors")
+PARTS_WITHOUT_A_MODEL = ("explorable", "help")
+PARTS = (
+    *USUAL_PARTS,
+    *("limits", "tradeoff", "screen", "generate", "training"),
+    *EXPERIMENT_PARTS,
+    *SERVER_PARTS,
+    *PARTS_WITHOUT_A_MODEL,
+)
 
 
 def bench(
@@ -65,9 +74,14 @@ def bench(
     """
     wanted = _parse_parts(parts)
     write = report.as_json if as_json else report.as_text
-    if "explorable" in wanted:
-        print(write(*_measure_explorable(wanted, repeats)))
+    if wanted.intersection(PARTS_WITHOUT_A_MODEL):
+        print(write(*_measure_without_a_model(wanted, repeats)))
         return
+    if wanted.intersection(SERVER_PARTS) and (shape or device != "auto" or dtype != "auto"):
+        raise InputError(
+            f"The parts {', '.join(SERVER_PARTS)} run the server, "
+            "so they take --model, and no --shape, --device or --dtype."
+        )
     name = _model_or_shape(model, shape)
     if shape and source is None and destination is None and not loop:
         source, destination = SHAPES[name].pair
@@ -90,8 +104,8 @@ def bench(
     )
     check_layers(workload.setting.source, workload.config().get_text_config().num_hidden_layers)
 
-    # Memory goes first, while this process holds no model of its own.
-    results = _measure_memory(wanted, workload, tokens)
+    # These go first, while this process holds no model of its own.
+    results = _measure_in_other_processes(wanted, workload, tokens, repeats)
     testbed = Testbed(workload, tokens, repeats, serial)
     results |= _measure_on_testbed(wanted, testbed, cells)
     print(write(_conditions(wanted, testbed), results))
@@ -116,23 +130,39 @@ def _model_or_shape(model: str | None, shape: str | None) -> str:
     raise InputError(f"Give either --model, or --shape with one of {', '.join(SHAPES)}.")
 
 
-def _measure_explorable(wanted: set[str], repeats: int) -> tuple[dict[str, object], Results]:
-    if len(wanted) > 1:
-        raise InputError("The part explorable loads no model, so run it by itself.")
-    from recirc_core.bench.explorable import explorable
+def _measure_without_a_model(wanted: set[str], repeats: int) -> tuple[dict[str, object], Results]:
+    if not wanted.issubset(PARTS_WITHOUT_A_MODEL):
+        part = min(wanted.intersection(PARTS_WITHOUT_A_MODEL))
+        raise InputError(f"The part {part} loads no model, so run it by itself.")
+    from recirc_core.bench import explorable, waits
 
-    return {"device": hardware.describe(torch.device("cpu"))}, explorable(repeats)
+    results: Results = {}
+    if "explorable" in wanted:
+        results |= explorable.explorable(repeats)
+    if "help" in wanted:
+        results["help"] = waits.command_line(repeats)
+    return {"device": hardware.describe(torch.device("cpu"))}, results
 
 
-def _measure_memory(wanted: set[str], workload: Workload, tokens: int) -> Results:
+def _measure_in_other_processes(
+    wanted: set[str], workload: Workload, tokens: int, repeats: int
+) -> Results:
     """Run the wanted parts that load the model in processes of their own."""
     results = {}
     if "memory" in wanted:
         results["memory"] = peak_memory(workload)
-    if "screen-memory" in wanted:
+    if "screen-memory" in wanted and can_read_peak(workload):
         from recirc_core.bench import experiments
 
         results["screen-memory"] = experiments.screen_memory(workload, tokens)
+    if "start" in wanted:
+        from recirc_core.bench import waits
+
+        results["start"] = waits.start(workload, repeats)
+    if "visitors" in wanted:
+        from recirc_core.bench.visitors import visitors
+
+        results["visitors"] = visitors(workload, repeats)
     return results
 
 
@@ -153,6 +183,10 @@ def _measure_on_testbed(wanted: set[str], testbed: Testbed, cells: int | None) -
         from recirc_core.bench.as_transformers import through_generate
 
         measures["generate"] = through_generate
+    if "training" in wanted:
+        from recirc_core.bench.training import training
+
+        measures["training"] = training
     if wanted.intersection(EXPERIMENT_PARTS):
         from recirc_core.bench import answer_maps, experiments
 
@@ -162,11 +196,15 @@ def _measure_on_testbed(wanted: set[str], testbed: Testbed, cells: int | None) -
         measures["quick-map"] = answer_maps.quick_map
         measures["map"] = answer_maps.measured_map
 
-    results = {}
+    results: Results = {}
     for part, measure in measures.items():
         if part in wanted:
             print(f"Measuring {part}", file=sys.stderr)
             results[part] = measure(testbed)
+    if "click" in wanted:
+        from recirc_core.bench import waits
+
+        results |= waits.click(testbed)
     return results
 
 

@@ -1,14 +1,12 @@
 """An explorable's size, and how soon it answers in Chromium. It is of the shipped recording."""
 
-import os
-import shutil
 import statistics
 import tempfile
 from pathlib import Path
 
+from recirc_core.bench.browser import blank_page
 from recirc_core.bench.report import Results
-from recirc_core.bench.testbed import Figures
-from recirc_core.errors import InputError
+from recirc_core.bench.testbed import Figures, medians
 from recirc_core.present.explorable import explorable_html
 from recirc_core.storage.explorables import shipped_demo
 
@@ -39,17 +37,6 @@ _UNTIL_ANSWERED = """async (element, key) => {
 }"""
 
 
-def chromium_path() -> str | None:
-    """Find an installed browser, the lightest first. None leaves it to Playwright's own."""
-    if "CHROMIUM" in os.environ:
-        return os.environ["CHROMIUM"]
-    for name in ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"):
-        path = shutil.which(name)
-        if path:
-            return path
-    return None
-
-
 def explorable(repeats: int) -> Results:
     """Measure the file for one prompt, with no tour."""
     demo = shipped_demo()
@@ -62,18 +49,12 @@ def explorable(repeats: int) -> Results:
     maps = one_prompt.prompts[0].maps
     return {
         "explorable-size": {f"{len(maps[0].cells)} × {len(maps)} cells": megabytes},
-        "explorable": {name: statistics.median(lap[name] for lap in laps) for name in laps[0]},
+        "explorable": medians(laps),
     }
 
 
 def _seconds_in_a_new_browser(file: Path) -> Figures:
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        raise InputError("This part needs a browser. `make browser` installs one.") from None
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium_path()).new_page()
+    with blank_page() as page:
         page.add_init_script(_UNTIL_USABLE)
         page.goto(file.as_uri())
         usable = page.evaluate("untilUsable")

@@ -19,13 +19,17 @@ _RESET_PEAK = "5"
 
 def peak_memory(workload: Workload) -> Figures:
     """Measure the peaks of scoring with the stock model and with ours, each in its own process."""
+    if not can_read_peak(workload):
+        return {}
     return in_fresh_process(_stock_peaks, workload) | in_fresh_process(_our_peaks, workload)
 
 
+def can_read_peak(workload: Workload) -> bool:
+    return hardware.choose_device(workload.device).type == "cuda" or sys.platform == "linux"
+
+
 def in_fresh_process(measure: Callable[[Workload], Figures], workload: Workload) -> Figures:
-    """Call `measure` in a new process. There are no figures where no peak can be read."""
-    if hardware.choose_device(workload.device).type != "cuda" and sys.platform != "linux":
-        return {}
+    """Call `measure` in a new process."""
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(max_workers=1, mp_context=spawn) as pool:
         return pool.submit(measure, workload).result()

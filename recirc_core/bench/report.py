@@ -15,6 +15,8 @@ _BASELINES = (
     "our own loop",
     "short text",
     "turn 1",
+    "the model's own work",
+    "one visitor",
 )
 # All other parts are in seconds.
 _UNITS = {
@@ -22,6 +24,7 @@ _UNITS = {
     "screen-memory": "GiB",
     "agreement": "rank correlation",
     "explorable-size": "MB",
+    "visitors": "tokens/s",
 }
 
 # Each part's `Figures`, by the part's name. The tradeoff alone has a list of them, as its rows.

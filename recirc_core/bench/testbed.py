@@ -28,6 +28,11 @@ Candidate = Callable[[], object]
 _LAPS_PER_REPEAT_FOR_FASTEST = 4
 
 
+def medians(laps: Sequence[Figures]) -> Figures:
+    """Return each figure's median over the repeats."""
+    return {name: statistics.median(lap[name] for lap in laps) for name in laps[0]}
+
+
 class Testbed:
     """Stock transformers and our engine, loaded and warmed up on one text.
 
@@ -99,7 +104,7 @@ class Testbed:
             if self_timed:
                 lap |= self_timed()
             laps.append(lap)
-        return {name: statistics.median(lap[name] for lap in laps) for name in laps[0]}
+        return medians(laps)
 
     def fastest_seconds(self, candidate: Candidate) -> float:
         """Return the best of several timings, for use as a lower bound.

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants
 from playwright.sync_api import expect, sync_playwright
 
-from recirc_core.bench.explorable import chromium_path
+from recirc_core.bench.browser import chromium_path
 from recirc_core.models.checkpoints import fetch
 from recirc_core.serving.catalog import FALLBACK
 from tests.browser.gate import Gate

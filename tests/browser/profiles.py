@@ -6,7 +6,7 @@ A profile on disk keeps the compiled code, and is wiped of everything else betwe
 
 from urllib.parse import urlsplit
 
-from recirc_core.bench.explorable import chromium_path
+from recirc_core.bench.browser import chromium_path
 
 # Software that stands in for a GPU, and the optimising compilers, cost more than they save here.
 FLAGS = ["--disable-gpu", "--js-flags=--no-turbofan --no-maglev"]
