@@ -148,7 +148,7 @@ def _measure_in_other_processes(
     wanted: set[str], workload: Workload, tokens: int, repeats: int
 ) -> Results:
     """Run the wanted parts that load the model in processes of their own."""
-    results = {}
+    results: Results = {}
     if "memory" in wanted:
         results["memory"] = peak_memory(workload)
     if "screen-memory" in wanted and can_read_peak(workload):
@@ -162,7 +162,7 @@ def _measure_in_other_processes(
     if "visitors" in wanted:
         from recirc_core.bench.visitors import visitors
 
-        results["visitors"] = visitors(workload, repeats)
+        results |= visitors(workload, repeats)
     return results
 
 

@@ -11,6 +11,7 @@ import torch
 from recirc_core.bench.baselines import stock_losses
 from recirc_core.bench.testbed import Figures
 from recirc_core.bench.workload import Workload, short_and_long
+from recirc_core.jobs import Result
 from recirc_core.models import hardware
 
 # Writing this to /proc/self/clear_refs resets the peak of the process's resident memory.
@@ -28,7 +29,7 @@ def can_read_peak(workload: Workload) -> bool:
     return hardware.choose_device(workload.device).type == "cuda" or sys.platform == "linux"
 
 
-def in_fresh_process(measure: Callable[[Workload], Figures], workload: Workload) -> Figures:
+def in_fresh_process(measure: Callable[[Workload], Result], workload: Workload) -> Result:
     """Call `measure` in a new process."""
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(max_workers=1, mp_context=spawn) as pool:

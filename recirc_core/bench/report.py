@@ -25,6 +25,7 @@ _UNITS = {
     "agreement": "rank correlation",
     "explorable-size": "MB",
     "visitors": "tokens/s",
+    "visitors-overall": "tokens/s",
 }
 
 # Each part's `Figures`, by the part's name. The tradeoff alone has a list of them, as its rows.

@@ -1,15 +1,17 @@
 """How many tokens a second the server writes, for one visitor and for eight at once."""
 
+import itertools
 import os
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
 
 from recirc_core.bench.memory import in_fresh_process
+from recirc_core.bench.report import Results
 from recirc_core.bench.testbed import Figures, medians
 from recirc_core.bench.workload import Workload
+from recirc_core.errors import InputError
 from recirc_core.jobs import Progress, finish, relay
 from recirc_core.results.answers import Answers
 from recirc_core.results.requests import Request
@@ -21,50 +23,51 @@ _ANSWER_TOKENS = 128
 _VISITORS = {"one visitor": 1, "eight visitors": 8}
 
 
-class _Report(NamedTuple):
-    """How many tokens one visitor's two answers had at some moment."""
-
-    time: float
-    tokens: int
-
-
-def visitors(workload: Workload, repeats: int) -> Figures:
+def visitors(workload: Workload, repeats: int) -> Results:
     """Measure in a new process, since a server must be the first in its own to compute."""
     return in_fresh_process(partial(_measure, repeats=repeats), workload)
 
 
-def _measure(workload: Workload, repeats: int) -> Figures:
+def _measure(workload: Workload, repeats: int) -> Results:
     scheduler = Scheduler()
     scheduler.take_all_cores()
+    while_writing: list[Figures] = [{} for _ in range(repeats)]
+    overall: list[Figures] = [{} for _ in range(repeats)]
     with tempfile.TemporaryDirectory() as home:
         os.environ["RECIRC_HOME"] = home
         service = Service(Catalog([workload.name]), scheduler)
-        rate = partial(_tokens_per_second, service, workload)
-        rate(visitors=1)  # This loads the model.
-        laps = [{name: rate(count) for name, count in _VISITORS.items()} for _ in range(repeats)]
-    return medians(laps)
+        # Each visit has a number of its own, so that no score comes from the cache.
+        numbers = itertools.count()
+        visit = partial(_visit, service, workload)
+        visit(next(numbers))  # This loads the model.
+        for repeat, (name, count) in itertools.product(range(repeats), _VISITORS.items()):
+            started = time.perf_counter()
+            with ThreadPoolExecutor(count) as threads:
+                visits = threads.map(visit, itertools.islice(numbers, count))
+            times = sorted(itertools.chain(*visits))
+            overall[repeat][name] = len(times) / (time.perf_counter() - started)
+            while_writing[repeat][name] = _rate_in_the_middle(times)
+    return {"visitors": medians(while_writing), "visitors-overall": medians(overall)}
 
 
-def _tokens_per_second(service: Service, workload: Workload, visitors: int) -> float:
-    """Have so many compare at once. The time runs from anyone's first token to anyone's last."""
-    with ThreadPoolExecutor(visitors) as threads:
-        visits = list(threads.map(partial(_visit, service, workload), range(visitors)))
-    first = min(reports[0] for reports in visits)
-    last = max(reports[-1] for reports in visits)
-    tokens = sum(reports[-1].tokens for reports in visits) - first.tokens
-    return tokens / (last.time - first.time)
+def _rate_in_the_middle(times: list[float]) -> float:
+    """Return the rate of the middle half of the tokens, which leaves out reading and scoring."""
+    begin = times[len(times) // 4]
+    end = times[3 * len(times) // 4]
+    if begin == end:
+        raise InputError("This model's answers are too short, or come too fast, to be timed.")
+    return sum(begin < moment <= end for moment in times) / (end - begin)
 
 
-def _visit(service: Service, workload: Workload, number: int) -> list[_Report]:
-    """Compare as one visitor, and return each report that brought new tokens."""
+def _visit(service: Service, workload: Workload, number: int) -> list[float]:
+    """Compare as one visitor, and return the time at which each token of both answers came."""
     prompt = f"Tell a long story about a lighthouse that stood for {number + 2} centuries."
     request = Request(prompt=prompt, setting=workload.setting, max_new_tokens=_ANSWER_TOKENS)
-    reports: list[_Report] = []
+    times: list[float] = []
 
     def note(answers: Answers) -> None:
-        tokens = len(answers.plain.ids) + len(answers.recirculated.ids)
-        if not reports or tokens > reports[-1].tokens:
-            reports.append(_Report(time.perf_counter(), tokens))
+        new_tokens = len(answers.plain.ids) + len(answers.recirculated.ids) - len(times)
+        times.extend([time.perf_counter()] * new_tokens)
 
     def note_progress(progress: Progress) -> None:
         if progress.so_far:
@@ -72,4 +75,4 @@ def _visit(service: Service, workload: Workload, number: int) -> list[_Report]:
 
     run = finish(relay(service.compare(workload.name, request), note_progress))
     note(run.answers)
-    return reports
+    return times

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, get_args
 
 import torch
@@ -146,10 +146,14 @@ def _turn(job: Job[Result], seconds: float, awaits_result: bool) -> Progress | F
     If its first partial result is awaited, that ends the turn, so that it is shown at once.
     """
     deadline = time.monotonic() + seconds
+    so_far = None
     while True:
         try:
             progress = next(job)
         except StopIteration as end:
             return Finished(end.value)
-        if time.monotonic() >= deadline or (awaits_result and progress.so_far is not None):
-            return progress
+        if progress.so_far is not None:
+            so_far = progress.so_far
+        if time.monotonic() >= deadline or (awaits_result and so_far is not None):
+            # A later stage may report no result, as scoring does after an answer's last words.
+            return replace(progress, so_far=so_far)

@@ -76,6 +76,17 @@ def test_a_first_result_ends_its_turn_and_later_ones_do_not(monkeypatch):
     assert [progress.so_far for progress in Scheduler().run(writing(), "quick")] == [1]
 
 
+def test_the_last_partial_result_of_a_turn_outlives_a_stage_that_has_none():
+    def writing_and_scoring():
+        yield Progress("Writing", so_far="one")
+        yield Progress("Writing", so_far="one two")
+        while True:
+            yield Progress("Scoring")
+
+    reports = itertools.islice(Scheduler().run(writing_and_scoring(), "quick"), 50)
+    assert "one two" in (progress.so_far for progress in reports)
+
+
 def cores_seen_by_threads():
     """Return the cores of the worker, of this thread and of a later one, in a process with 3."""
     os.environ["OMP_NUM_THREADS"] = "1"  # With this set, the machine's own cores don't lower the 3.
