@@ -35,6 +35,9 @@ GOALS = [
 ]
 
 
+LONGEST_MAP_SECONDS = 2
+
+
 def run(module, arguments, seconds):
     """Run a module offline. Return what it printed, and what went wrong if anything did."""
     command = [sys.executable, "-m", module, *arguments]
@@ -70,6 +73,18 @@ def benchmark(title, arguments, seconds):
     return f"## {title}\n\n{table}\n\n```json\n{json.dumps(figures, indent=1)}\n```"
 
 
+def whole_map(title, arguments, seconds):
+    """Return the report's section on the measured map for a question."""
+    options = [*arguments, "--tokens", "32", "--parts", "map", "--json"]
+    output, problem = run("recirc_core.bench", options, seconds)
+    if problem:
+        return f"## {title}\n\n{problem}"
+    measured = json.loads(output)["map"]["every margin"]
+    verdict = "met" if measured <= LONGEST_MAP_SECONDS else "missed"
+    goal = f"The goal of {LONGEST_MAP_SECONDS} s is {verdict}."
+    return f"## {title}\n\nEvery loop's margin took {measured:.2f} s. {goal}"
+
+
 def benchmark_of_shape(shape, seconds):
     arguments = ["--shape", shape, "--device", "cuda", "--tokens", "2048"]
     return benchmark(f"Gemma 3, {shape} shape", arguments, seconds)
@@ -80,7 +95,12 @@ def main():
         sys.exit("torch finds no CUDA device. See docs/troubleshooting.md.")
     deadline = time.monotonic() + TOTAL_SECONDS
     sections = [f"# {torch.cuda.get_device_name()}, torch {torch.__version__}"]
-    checks = [cuda_tests, partial(benchmark_of_shape, "1b"), partial(benchmark_of_shape, "4b")]
+    checks = [
+        cuda_tests,
+        partial(benchmark_of_shape, "1b"),
+        partial(whole_map, "The map, 1b shape", ["--shape", "1b", "--device", "cuda"]),
+        partial(benchmark_of_shape, "4b"),
+    ]
     for finished, check in enumerate(checks):
         # Each check gets an equal share of the time that is left.
         seconds = (deadline - time.monotonic()) / (len(checks) - finished)

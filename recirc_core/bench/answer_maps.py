@@ -5,7 +5,6 @@ from functools import partial
 import torch
 
 from recirc_core.bench.testbed import Figures, Testbed
-from recirc_core.errors import InputError
 from recirc_core.experiments.answer_maps.mapping import TELLING_STRENGTH, map_loops
 from recirc_core.experiments.answer_maps.posing import Asking
 from recirc_core.experiments.answers.answering import checked_prompt
@@ -50,8 +49,6 @@ def measured_map(testbed: Testbed) -> Figures:
 
 def _query(testbed: Testbed) -> Query:
     """Return a prompt that has `PROMPT_TOKENS` tokens with any template, if it can be so short."""
-    if testbed.workload.random:
-        raise InputError("A map is of words, so it needs --model.")
     model = testbed.model
     ids = testbed.workload.ids(model, PROMPT_TOKENS + 1)[1:]  # The first id is BOS.
     # A short system prompt takes the place of a template's own, which may fill the prompt alone.
@@ -64,7 +61,7 @@ def _query(testbed: Testbed) -> Query:
 
 
 def _map(testbed: Testbed, query: Query, measures: bool) -> Job[AnswerMap]:
-    asking = Asking(query, Contrast(toward="A", against="B"), writes_answers=False)
+    asking = Asking(query, Contrast(toward="3", against="4"), writes_answers=False)
     context = Context(testbed.model, DiskCache(None))
     return _outside_inference_mode(
         map_loops(context, asking, Strength(TELLING_STRENGTH), measures=measures)

@@ -46,11 +46,11 @@ def _measure(workload: Workload, repeats: int) -> Results:
                 visits = threads.map(visit, itertools.islice(numbers, count))
             times = sorted(itertools.chain(*visits))
             overall[repeat][name] = len(times) / (time.perf_counter() - started)
-            while_writing[repeat][name] = _rate_in_the_middle(times)
+            while_writing[repeat][name] = rate_in_the_middle(times)
     return {"visitors": medians(while_writing), "visitors-overall": medians(overall)}
 
 
-def _rate_in_the_middle(times: list[float]) -> float:
+def rate_in_the_middle(times: list[float]) -> float:
     """Return the rate of the middle half of the tokens, which leaves out reading and scoring."""
     begin = times[len(times) // 4]
     end = times[3 * len(times) // 4]

@@ -36,21 +36,28 @@ _SETTLING_MILLISECONDS = 1000
 # The page times itself, since watching it from outside would take the cores that are measured.
 _COMPARE = """() => new Promise((resolve, reject) => {
   const panel = document.querySelector("#compare-panel");
-  const entryBefore = panel.querySelector(".result")?.dataset.entry;
   const began = performance.now();
-  const seconds = {};
-  document.addEventListener("recirc-job-ended", ({ detail: job }) => {
-    if (job.kind === "compare" && job.state !== "done") reject(new Error(job.message));
-  });
-  new MutationObserver((_, observer) => {
+  const elapsed = () => (performance.now() - began) / 1000;
+  // A recorded result may come into the panel too, so the times are kept by the result's id.
+  const firstShown = {};
+  const wholeShown = {};
+  let ownId;
+  const observer = new MutationObserver(look);
+  function look() {
     const result = panel.querySelector(".result");
-    if (!result || result.dataset.entry === entryBefore) return;
-    const elapsed = (performance.now() - began) / 1000;
-    seconds.firstWord ??= elapsed;
-    if (!result.querySelector(".speed")) return;
+    if (result) firstShown[result.dataset.entry] ??= elapsed();
+    if (result?.querySelector(".speed")) wholeShown[result.dataset.entry] ??= elapsed();
+    if (!(ownId in wholeShown)) return;
     observer.disconnect();
-    resolve([seconds.firstWord, elapsed]);
-  }).observe(panel, { childList: true, subtree: true, attributeFilter: ["data-entry"] });
+    resolve([firstShown[ownId], wholeShown[ownId]]);
+  }
+  document.addEventListener("recirc-job-ended", ({ detail: job }) => {
+    if (job.kind !== "compare") return;
+    if (job.state !== "done") reject(new Error(job.message));
+    ownId = job.id;
+    look();
+  });
+  observer.observe(panel, { childList: true, subtree: true, attributeFilter: ["data-entry"] });
   document.querySelector("#start-compare").click();
 })"""
 

@@ -2,10 +2,14 @@
 
 import copy
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import tokenizers
 import torch
+import transformers
 from transformers import Gemma3TextConfig
 
 from recirc_core.data.dataset import HELD_OUT_PASSAGES, TUNING_PASSAGES, from_files
@@ -92,7 +96,8 @@ class Workload:
         free = [(device, hardware.free_memory(device))]
         dtype = choose_placement(config, self.dtype, free).dtype
         if self.random:
-            return _random_model(config, device, dtype), Checkpoint(self.name, Path(), "random")
+            folder = Path(_stand_in_tokenizer(config.vocab_size).name)
+            return _random_model(config, device, dtype), Checkpoint(self.name, folder, "random")
         checkpoint = fetch(self.name)
         return load_stock(checkpoint, device, dtype), checkpoint
 
@@ -136,3 +141,14 @@ def _random_model(config: Any, device: torch.device, dtype: torch.dtype) -> Any:
     for weight in stock.parameters():
         weight.copy_(weight.bfloat16())
     return stock
+
+
+@cache
+def _stand_in_tokenizer(vocabulary: int) -> TemporaryDirectory[str]:
+    """Return a folder with a tokenizer for random weights, whose words are the ids in digits."""
+    words = tokenizers.models.WordLevel({str(id_): id_ for id_ in range(vocabulary)}, unk_token="0")
+    tokenizer = tokenizers.Tokenizer(words)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    folder = TemporaryDirectory()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder.name)
+    return folder

@@ -1,17 +1,12 @@
 """Several answers take a step of decoding together, so that each weight is read once for all.
 
-They may stand at different positions, and each has its own setting, or none. A step's rows are
-stacked as a batch, in this order:
-
-    the new token of every answer          from the embedding on
-    the pending token of each recirculated answer, from its destination on
-
-Everything but attention treats rows alike. For attention they are laid out by answer, two places
-for each, so that one call serves all the answers' caches.
+They may stand at different positions, and each has its own setting, or none. Each answer is an item
+of the batch. Up to the lowest destination it has one row, for its new token. From there on it has
+two, and the first is its pending token's second pass. In an answer that has no such pass, or not
+yet at this layer, the first row only repeats the other.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -19,12 +14,7 @@ from torch import Tensor
 from recirc_core.engine.attention import KVCache, View, span_to_read, visibility
 from recirc_core.engine.decoding import Decoder
 from recirc_core.engine.prefill import Pending
-from recirc_core.engine.stack import BlockKind, Rows, Stack
-
-# An answer has a place for its pending token, and after that a place for its new token.
-_PLACES = 2
-_PENDING = 0
-_NEW = 1
+from recirc_core.engine.stack import Rows, Stack
 
 
 def rounds_alike_in_a_batch(stack: Stack) -> bool:
@@ -52,133 +42,85 @@ class JointDecoder:
     def __call__(self, tokens: Mapping[Decoder, int]) -> Tensor:
         """Have each of these decoders read its token. Return the logits [decoders, vocabulary]."""
         stack = self._stack
-        stepping = list(tokens)
-        recirculated = [decoder for decoder in stepping if decoder.intervention]
-        recirculated.sort(key=_destination)
-        layout = self._layout(stepping, recirculated)
+        # A decoder that sits this step out reads any token, into a slot that it has yet to use.
+        ids = [[tokens.get(decoder, 0)] for decoder in self.decoders]
+        positions = [[decoder.tokens] for decoder in self.decoders]
+        items = {decoder: self.decoders.index(decoder) for decoder in tokens}
+        by_destination = _by_destination(list(tokens))
 
-        hidden = stack.embed(torch.tensor(list(tokens.values()), device=stack.device)[:, None])
-        rows = layout.first(len(hidden))
+        hidden = stack.embed(torch.tensor(ids, device=stack.device))
+        rows = _rows(stack, positions)
         new_states = []  # Each block's output for the new tokens, which are never mixed.
         for layer in range(stack.depth):
             hidden = stack.block(layer, hidden, rows, self._cache)
-            new_states.append(hidden[: len(stepping)])
-            hidden = _mixed(layer, hidden, recirculated, first_row=len(stepping))
-            if len(hidden) != len(rows.positions):
-                rows = layout.first(len(hidden))
+            new_states.append(hidden[:, -1:])
+            if layer not in by_destination:
+                continue
+            if hidden.shape[1] == 1:
+                hidden = hidden.repeat(1, 2, 1)
+                positions = [[position, position] for (position,) in positions]
+            for decoder in by_destination[layer]:
+                item = items[decoder]
+                hidden[item, :1] = _mixed(decoder, layer, hidden[item, None, :1])
+                positions[item][0] = decoder.tokens - 1
+            rows = _rows(stack, positions)
 
-        logits = stack.lm_head.logits(new_states[-1][:, 0])
+        logits = stack.lm_head.logits(hidden[list(items.values()), -1])
         # This comes last, so that a step which runs out of memory can be taken again.
-        for row, decoder in enumerate(stepping):
-            _advance(decoder, new_states, row)
+        for decoder, item in items.items():
+            _advance(decoder, new_states, item)
         return logits
 
-    def _layout(self, stepping: Sequence[Decoder], recirculated: Sequence[Decoder]) -> "_Layout":
-        stack = self._stack
-        device = stack.device
-        places = [_PLACES * self.decoders.index(decoder) + _NEW for decoder in stepping]
-        places += [_PLACES * self.decoders.index(decoder) + _PENDING for decoder in recirculated]
-        place_of_row = torch.tensor(places, device=device)
 
-        # A decoder that sits this step out is given any position, and its output is not read.
-        latest = max(decoder.tokens for decoder in stepping)
-        earliest = min(decoder.tokens for decoder in stepping) - 1
-        ends = [decoder.tokens if decoder in stepping else latest for decoder in self.decoders]
-        position_of_place = torch.tensor([[end - 1, end] for end in ends], device=device).flatten()
-        positions = position_of_place[place_of_row, None]
-
-        zero = torch.zeros((), dtype=stack.dtype, device=device)
-        rotations = {}
-        views = {}
-        for kind in set(stack.kinds):
-            span = span_to_read(position_of_place, kind.window, earliest, slot_limit=latest + 1)
-            visible = visibility(position_of_place, position_of_place, span, kind.window)
-            by_answer = visible.unflatten(0, (-1, 1, _PLACES))
-            mask = torch.where(by_answer, zero, -torch.inf).tile(kind.queries_per_key, 1)
-            views[kind] = View(position_of_place, span, mask, stack.attention)
-            rotations[kind] = kind.rotary(zero, positions)
-        return _Layout(place_of_row, positions, rotations, views)
+def _by_destination(decoders: Sequence[Decoder]) -> dict[int, list[Decoder]]:
+    """Return, for each layer at which any of them mixes, those that do."""
+    by_layer: dict[int, list[Decoder]] = {}
+    for decoder in decoders:
+        loops = decoder.intervention.loops if decoder.intervention else ()
+        for layer in {loop.destination for loop in loops}:
+            by_layer.setdefault(layer, []).append(decoder)
+    return by_layer
 
 
-def _destination(decoder: Decoder) -> int:
-    assert decoder.intervention is not None
-    return decoder.intervention.destination
+def _rows(stack: Stack, positions: list[list[int]]) -> Rows:
+    """Describe rows at these `positions` [answers, rows], each in the slot of its position."""
+    earliest = min(min(of_answer) for of_answer in positions)
+    latest = max(max(of_answer) for of_answer in positions)
+    slots = torch.tensor(positions, device=stack.device)
+    flat = slots.flatten()
+    zero = torch.zeros((), dtype=stack.dtype, device=stack.device)
+    rotations = {}
+    views = {}
+    for kind in set(stack.kinds):
+        span = span_to_read(flat, kind.window, earliest, slot_limit=latest + 1)
+        visible = visibility(flat, flat, span, kind.window).unflatten(0, (len(slots), 1, -1))
+        mask = torch.where(visible, zero, -torch.inf).tile(kind.queries_per_key, 1)
+        views[kind] = View(slots, span, mask, stack.attention)
+        rotations[kind] = kind.rotary(zero, slots)
+    return Rows(slots, rotations, views)
 
 
-def _mixed(layer: int, hidden: Tensor, recirculated: Sequence[Decoder], first_row: int) -> Tensor:
-    """Add the pending rows whose second pass starts at this layer, and mix in any sources."""
-    for row, decoder in enumerate(recirculated, start=first_row):
-        intervention = decoder.intervention
-        pending = decoder.state.pending
-        assert intervention is not None
-        assert pending is not None
-        if all(loop.destination != layer for loop in intervention.loops):
-            continue
-        if layer == intervention.destination:
-            hidden = torch.cat([hidden, pending.z_d])
-        position = decoder.state.position - 1
-        hidden[row] = intervention.mix(layer, hidden[row, None], pending.sources, position)[0]
-    return hidden
+def _mixed(decoder: Decoder, layer: int, state: Tensor) -> Tensor:
+    """Mix the sources into the pending token's `state` [1, 1, width], or begin its second pass."""
+    intervention = decoder.intervention
+    pending = decoder.state.pending
+    assert intervention is not None
+    assert pending is not None
+    if layer == intervention.destination:
+        state = pending.z_d
+    return intervention.mix(layer, state, pending.sources, decoder.state.position - 1)[0]
 
 
-def _advance(decoder: Decoder, new_states: Sequence[Tensor], row: int) -> None:
-    """Move a decoder on by the token in this row, which now awaits its second pass."""
+def _advance(decoder: Decoder, new_states: Sequence[Tensor], item: int) -> None:
+    """Move a decoder on by the new token of this item, which now awaits its second pass."""
     decoder.tokens += 1
     decoder.state.position.add_(1)
     intervention = decoder.intervention
     if intervention is None:
         return
-    z_d = new_states[intervention.destination][row, None].clone()
-    sources = torch.stack([new_states[loop.source][row, None] for loop in intervention.loops])
+    z_d = new_states[intervention.destination][item, None].clone()
+    sources = torch.stack([new_states[loop.source][item, None] for loop in intervention.loops])
     decoder.state.pending = Pending(z_d, decoder.stack.residual(sources))
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """Where all the rows of one step stand."""
-
-    places: Tensor  # [rows]
-    positions: Tensor  # [rows, 1]
-    rotations: dict[BlockKind, tuple[Tensor, Tensor]]
-    views: dict[BlockKind, View]  # These are for the places, whether a row is in them or not.
-
-    def first(self, count: int) -> Rows:
-        """Describe so many leading rows, for the blocks that only those go through."""
-        places = self.places[:count]
-        positions = self.positions[:count]
-        slots = torch.stack([places // _PLACES, positions[:, 0]])
-        rotations = {
-            kind: (cos[:count], sin[:count]) if cos.ndim else (cos, sin)
-            for kind, (cos, sin) in self.rotations.items()
-        }
-        views: dict[BlockKind, View] = {
-            kind: _JointView(slots, view.span, view.mask, view.kernel, places)
-            for kind, view in self.views.items()
-        }
-        return Rows(positions, rotations, views)
-
-
-@dataclass(frozen=True)
-class _JointView(View):
-    """A view for rows that each belong to some answer. `slots` is [2, rows]: answer and slot."""
-
-    places: Tensor
-
-    def attend(
-        self,
-        query: Tensor,
-        keys: Tensor,
-        values: Tensor,
-        scale: float,
-        softcap: float | None = None,
-        sinks: Tensor | None = None,
-    ) -> Tensor:
-        _, heads, _, head_width = query.shape
-        by_place = query.new_zeros(_PLACES * len(keys), heads, head_width)
-        by_place.index_copy_(0, self.places, query[:, :, 0])
-        by_answer = by_place.view(-1, _PLACES, heads, head_width).transpose(1, 2)
-        output = super().attend(by_answer, keys, values, scale, softcap, sinks)
-        return output.flatten(0, 1).index_select(0, self.places)[:, None]
 
 
 class _JointCache(KVCache):
@@ -197,8 +139,9 @@ class _JointCache(KVCache):
                 own[block] = (keys[item, None], values[item, None])
 
     def write(self, block: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Write each item's rows into its own `slots` [answers, rows]."""
         keys, values = self.blocks[block]
-        answers, positions = slots
-        keys[answers, :, positions] = key[:, :, 0]
-        values[answers, :, positions] = value[:, :, 0]
+        by_number = slots[:, None, :, None]
+        keys.scatter_(2, by_number.expand_as(key), key)
+        values.scatter_(2, by_number.expand_as(value), value)
         return keys, values

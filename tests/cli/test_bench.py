@@ -11,9 +11,11 @@ import gguf
 import pytest
 from gguf import GGMLQuantizationType
 
-from recirc_core.bench import experiments, report
+from recirc_core.bench import experiments, report, visitors
+from recirc_core.bench.command import bench
 from recirc_core.bench.limits import count_operations
 from recirc_core.bench.llama_cpp import write_gguf
+from recirc_core.bench.workload import SHAPES, Shape
 from tests import gpu_report, tiny
 
 PAIR = ["--source", "4", "--destination", "1"]
@@ -81,11 +83,32 @@ def test_the_benchmark_sets_the_map_for_a_question_beside_stock(recirc):
     assert output["quick-map"]["first cell"] > 0
 
 
+@pytest.mark.slow
+def test_random_weights_have_a_map_and_a_training_too(monkeypatch, capsys):
+    shape = Shape(layers=3, width=16, mlp_width=16, heads=1, key_heads=1, window=8, pair=(2, 0))
+    config = shape.config()
+    config.vocab_size = 64
+    monkeypatch.setitem(SHAPES, "1b", shape)
+    monkeypatch.setattr(Shape, "config", lambda _: config)
+    bench(shape="1b", tokens=20, repeats=1, parts="map,training", as_json=True)
+    output = json.loads(capsys.readouterr().out)
+    assert_has_ratio(output, "map", "every margin", "stock")
+    steps = output["training"]
+    assert steps["60 steps of both"] == 60 * (steps["mixer"] + steps["control"])
+
+
+def test_the_visitors_rate_leaves_out_a_slow_start_and_a_slow_end():
+    times = [0, 50, *(100 + token / 4 for token in range(20)), 200, 300]
+    assert visitors.rate_in_the_middle(times) == 4
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ([*PAIR, "--parts", "speed"], "no part called 'speed'"),
         ([*PAIR, "--shape", "1b"], "either --model, or --shape"),
+        ([*PAIR, "--parts", "help,prefill"], "run it by itself"),
+        ([*PAIR, "--parts", "click", "--dtype", "bfloat16"], "run the server"),
         (["--source", "4"], "--source and --destination"),
     ],
 )
@@ -169,6 +192,7 @@ def test_the_gpu_report_sets_figures_beside_goals(recirc, monkeypatch):
     monkeypatch.setattr(gpu_report, "run", run_in_this_process)
     section = gpu_report.benchmark("Tiny", [*PAIR, *SMALL, "--device", "cpu"], seconds=200)
     assert section.count("| met |") + section.count("| missed |") == len(gpu_report.GOALS)
+    assert "Every loop's margin took" in gpu_report.whole_map("Tiny", PAIR, seconds=200)
 
 
 def test_the_gpu_report_goes_on_after_a_failure():
