@@ -1,5 +1,7 @@
 """A step of a mixer's training, with the usual recipe."""
 
+from typing import Final
+
 from recirc_core.bench.testbed import Figures, Testbed, medians
 from recirc_core.engine import Intervention, Loop
 from recirc_core.jobs import finish
@@ -7,7 +9,7 @@ from recirc_core.models import new_network
 from recirc_core.training.config import train_config
 from recirc_core.training.gradients import backpropagate
 
-_VARIANT = "conditional-vectors"
+_VARIANT: Final = "conditional-vectors"
 
 
 def training(testbed: Testbed) -> Figures:
