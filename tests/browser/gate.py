@@ -44,11 +44,11 @@ def main():
     ordinary_turn = scheduler._turn
     last_progress = WeakKeyDictionary()
 
-    def gated_turn(job):
+    def gated_turn(job, seconds, awaits_result):
         try:
             after = Gate(home()).path.read_text()
         except FileNotFoundError:
-            return ordinary_turn(job)
+            return ordinary_turn(job, seconds, awaits_result)
         progress = last_progress.get(job, Progress("Held"))
         while after and not (progress.so_far and after in progress.label):
             try:
