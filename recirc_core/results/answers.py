@@ -1,6 +1,6 @@
 """What the two sides, the plain model and the recirculated one, wrote and how long they took."""
 
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from recirc_core.results.record import Record
 
@@ -31,7 +31,8 @@ class Timing(Record):
     timed_tokens: NonNegativeInt | None = None
     # How many of the prompt's tokens were read: fewer than all if its start had been read before.
     read_tokens: NonNegativeInt | None = None
-    shared: SharedSteps | None = None
+    # A stored run has this only if it shared a step.
+    shared: SharedSteps | None = Field(None, exclude_if=lambda steps: steps is None)
 
 
 class Answer(Record):

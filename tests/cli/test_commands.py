@@ -169,8 +169,8 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 """
 
 
-@pytest.mark.parametrize("entry", ["recirc_core.cli", "recirc_core.bench", "app"])
+@pytest.mark.parametrize("entry", ["recirc_core.cli score README.md", "recirc_core.bench", "app"])
 def test_ctrl_c_during_the_imports_exits_quietly(entry):
-    command = [sys.executable, "-c", INTERRUPT_AS_TORCH_IS_IMPORTED, entry]
+    command = [sys.executable, "-c", INTERRUPT_AS_TORCH_IS_IMPORTED, *entry.split()]
     process = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (process.returncode, process.stderr) == (130, "")

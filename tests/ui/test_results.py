@@ -103,6 +103,19 @@ def test_a_bfloat16_run_gives_its_rounding_and_warns_only_if_it_was_stored_witho
     assert "up to about 0.07 nats" in html
 
 
+def test_a_run_that_shared_its_steps_says_so_and_claims_no_speed_of_its_own(catalog):
+    stored = json.loads((SAMPLES / "run-v1.json").read_bytes())
+    assert "server was busy" not in draw(catalog, run_entry(Run.model_validate(stored)))
+
+    shared = {"tokens": 3, "other_jobs": 7, "tokens_per_second": 12.5}
+    for answer in stored["answers"].values():
+        answer["timing"] |= {"tokens_per_second": None, "shared": shared}
+    html = draw(catalog, run_entry(Run.model_validate(stored)))
+    assert "server was busy" in html
+    assert "12.5 tokens/s, shared" in html
+    assert "“decode”" not in html
+
+
 def test_a_page_can_name_no_file_but_an_upload(tmp_path, monkeypatch):
     uploads = tmp_path / "uploads"
     uploads.mkdir()
