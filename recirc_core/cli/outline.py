@@ -6,6 +6,7 @@ The flags are declared by the functions that do the work, and importing those ta
 
 import inspect
 import json
+import sys
 from collections.abc import Callable
 from inspect import Parameter
 from pathlib import Path
@@ -13,6 +14,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from typer.models import ArgumentInfo
+
+from recirc_core.errors import InputError
+from recirc_core.setting_parser import SettingFields, parse_loops, parse_setting
 
 FILE = Path(__file__).with_suffix(".json")
 _REGISTRY = Path(__file__).parents[1] / "registry"
@@ -46,6 +50,8 @@ def exit_unless_there_is_work(arguments: list[str] | None) -> None:
         app_from(outline)(arguments)
     except _ArgumentsAreFine:
         return
+    except InputError as error:
+        sys.exit(f"Error: {error}")
 
 
 def _registry_files() -> list[str]:
@@ -61,12 +67,26 @@ def app_from(outline: Outline) -> typer.Typer:
 
 
 def _stand_in(parameters: list[Outline]) -> Callable[..., None]:
-    def command(**_: object) -> None:
+    def command(**flags: Any) -> None:
+        _check_setting(flags)
         raise _ArgumentsAreFine
 
     signature = inspect.Signature([_parameter_from(parameter) for parameter in parameters])
     vars(command)["__signature__"] = signature
     return command
+
+
+def _check_setting(flags: dict[str, Any]) -> None:
+    """Refuse a strength or a loop that no model could take. The command checks the rest."""
+    alpha = flags.get("alpha")
+    # An explorable takes several strengths.
+    alphas = alpha if isinstance(alpha, list) else [alpha]
+    for alpha in alphas:
+        fields = SettingFields(alpha=alpha, beta=flags.get("beta"), ramp=flags.get("ramp"))
+        parse_loops(",".join(flags.get("loop") or []), fields.strength())
+    source, destination = flags.get("source"), flags.get("destination")
+    if source is not None and destination is not None:
+        parse_setting(SettingFields(source=source, destination=destination))
 
 
 def _parameter_from(outline: Outline) -> Parameter:

@@ -53,6 +53,21 @@ def test_help_and_mistakes_import_no_torch(arguments):
     assert " torch\n" not in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("score --alpha 7", "must be from -1 to 1, not 7"),
+        ("explorable --alpha 0.1 --alpha 7", "must be from -1 to 1, not 7"),
+        ("sweep --beta half", "must be a number"),
+        ("score --source 3 --destination 9", "must be above the destination"),
+        ("score --loop 14:4", "must be written as"),
+    ],
+)
+def test_the_outline_refuses_a_setting_that_no_model_could_take(arguments, cause):
+    with pytest.raises(SystemExit, match=cause):
+        outline.exit_unless_there_is_work(arguments.split())
+
+
 def test_an_added_experiment_is_not_refused_by_the_outline(monkeypatch, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["winners"])
