@@ -78,9 +78,10 @@ def _stand_in(parameters: list[Outline]) -> Callable[..., None]:
 
 def _check_setting(flags: dict[str, Any]) -> None:
     """Refuse a strength or a loop that no model could take. The command checks the rest."""
-    alpha = flags.get("alpha")
-    # An explorable takes several strengths.
-    alphas = alpha if isinstance(alpha, list) else [alpha]
+    alphas = flags.get("alpha")
+    if not isinstance(alphas, list):  # Only an explorable takes several.
+        alphas = [alphas]
+    # Each parser raises an error for what it can't take.
     for alpha in alphas:
         fields = SettingFields(alpha=alpha, beta=flags.get("beta"), ramp=flags.get("ramp"))
         parse_loops(",".join(flags.get("loop") or []), fields.strength())

@@ -17,15 +17,18 @@ from recirc_core.engine.prefill import Pending
 from recirc_core.engine.stack import Rows, Stack
 
 
-def rounds_alike_in_a_batch(stack: Stack) -> bool:
-    """Tell whether a row's result is the same, to float32's rounding, beside any other rows."""
-    return stack.dtype.itemsize >= torch.float32.itemsize
+def allows_joint_steps(stack: Stack) -> bool:
+    """Tell whether a model's answers can share a step, and differ only by float32's rounding.
+
+    A batch rounds differently in bfloat16, and any rounding can send a token to another expert.
+    """
+    is_precise = stack.dtype.itemsize >= torch.float32.itemsize
+    return is_precise and not stack.has_experts and not stack.spread
 
 
 def can_join(decoder: Decoder) -> bool:
     """Tell whether a decoder of one answer gives the same in a `JointDecoder` as alone."""
-    stack = decoder.stack
-    return rounds_alike_in_a_batch(stack) and decoder.passes <= 1 and not stack.spread
+    return allows_joint_steps(decoder.stack) and decoder.passes <= 1
 
 
 class JointDecoder:
@@ -44,12 +47,14 @@ class JointDecoder:
         stack = self._stack
         # A decoder that sits this step out reads any token, into a slot that it has yet to use.
         ids = [[tokens.get(decoder, 0)] for decoder in self.decoders]
-        positions = [[decoder.tokens] for decoder in self.decoders]
         items = {decoder: self.decoders.index(decoder) for decoder in tokens}
         by_destination = _by_destination(list(tokens))
+        new_positions = [decoder.tokens for decoder in self.decoders]
+        # An answer's first row moves back to its pending token when its second pass begins.
+        first_row_positions = list(new_positions)
 
         hidden = stack.embed(torch.tensor(ids, device=stack.device))
-        rows = _rows(stack, positions)
+        rows = _rows(stack, [[position] for position in new_positions])
         new_states = []  # Each block's output for the new tokens, which are never mixed.
         for layer in range(stack.depth):
             hidden = stack.block(layer, hidden, rows, self._cache)
@@ -58,17 +63,20 @@ class JointDecoder:
                 continue
             if hidden.shape[1] == 1:
                 hidden = hidden.repeat(1, 2, 1)
-                positions = [[position, position] for (position,) in positions]
             for decoder in by_destination[layer]:
                 item = items[decoder]
-                hidden[item, :1] = _mixed(decoder, layer, hidden[item, None, :1])
-                positions[item][0] = decoder.tokens - 1
-            rows = _rows(stack, positions)
+                first_row = hidden[item : item + 1, :1]
+                first_row.copy_(_mixed(decoder, layer, first_row))
+                first_row_positions[item] = decoder.tokens - 1
+            rows = _rows(stack, list(zip(first_row_positions, new_positions, strict=True)))
 
         logits = stack.lm_head.logits(hidden[list(items.values()), -1])
-        # This comes last, so that a step which runs out of memory can be taken again.
-        for decoder, item in items.items():
-            _advance(decoder, new_states, item)
+        pending = {decoder: _pending(decoder, new_states, item) for decoder, item in items.items()}
+        # Nothing below needs memory, so a step that runs out of it has moved no decoder on.
+        for decoder in items:
+            decoder.tokens += 1
+            decoder.state.position.add_(1)
+            decoder.state.pending = pending[decoder]
         return logits
 
 
@@ -82,7 +90,7 @@ def _by_destination(decoders: Sequence[Decoder]) -> dict[int, list[Decoder]]:
     return by_layer
 
 
-def _rows(stack: Stack, positions: list[list[int]]) -> Rows:
+def _rows(stack: Stack, positions: Sequence[Sequence[int]]) -> Rows:
     """Describe rows at these `positions` [answers, rows], each in the slot of its position."""
     earliest = min(min(of_answer) for of_answer in positions)
     latest = max(max(of_answer) for of_answer in positions)
@@ -101,26 +109,27 @@ def _rows(stack: Stack, positions: list[list[int]]) -> Rows:
 
 
 def _mixed(decoder: Decoder, layer: int, state: Tensor) -> Tensor:
-    """Mix the sources into the pending token's `state` [1, 1, width], or begin its second pass."""
+    """Mix the sources into the pending token's `state` [1, 1, width].
+
+    At its lowest destination the second pass only begins, from the state that the first one left.
+    """
     intervention = decoder.intervention
     pending = decoder.state.pending
     assert intervention is not None
     assert pending is not None
     if layer == intervention.destination:
         state = pending.z_d
-    return intervention.mix(layer, state, pending.sources, decoder.state.position - 1)[0]
+    return intervention.mix(layer, state, pending.sources, decoder.state.position - 1)
 
 
-def _advance(decoder: Decoder, new_states: Sequence[Tensor], item: int) -> None:
-    """Move a decoder on by the new token of this item, which now awaits its second pass."""
-    decoder.tokens += 1
-    decoder.state.position.add_(1)
+def _pending(decoder: Decoder, new_states: Sequence[Tensor], item: int) -> Pending | None:
+    """Return what this item's new token needs for its second pass, if it is to have one."""
     intervention = decoder.intervention
     if intervention is None:
-        return
+        return None
     z_d = new_states[intervention.destination][item, None].clone()
     sources = torch.stack([new_states[loop.source][item, None] for loop in intervention.loops])
-    decoder.state.pending = Pending(z_d, decoder.stack.residual(sources))
+    return Pending(z_d, decoder.stack.residual(sources))
 
 
 class _JointCache(KVCache):

@@ -6,7 +6,7 @@ waiting. A *stream* is a running `generate_batch`, here always of one answer.
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -33,17 +33,6 @@ class JointStep(NamedTuple):
     other_jobs: int  # how many had a part in the step
 
 
-@dataclass(eq=False)
-class _Member:
-    """A job's answers, by their decoders, and the steps that it has yet to read."""
-
-    answers: dict[Decoder, Continuation]
-    unread: deque[JointStep] = field(default_factory=deque)
-
-    def unfinished(self) -> dict[Decoder, Continuation]:
-        return {decoder: row for decoder, row in self.answers.items() if not row.finished}
-
-
 def can_share_steps(*streams: DecoderReady | None) -> bool:
     """Tell whether a `DecodingGroup` can take over from these streams."""
     return all(stream and stream.decoder and can_join(stream.decoder) for stream in streams)
@@ -54,17 +43,20 @@ class DecodingGroup:
 
     def __init__(self) -> None:
         self._jobs = 0
-        self._members: list[_Member] = []
-        self._joint: JointDecoder | None = None
+        self._shared_batch = _Batch()
 
     @contextmanager
-    def taking_part(self) -> Iterator[None]:
-        """Count a job from its start, so that others know of it while it reads its prompt."""
-        self._jobs += 1
+    def taking_part(self, longest_text: int, passes: int = 1) -> Iterator[None]:
+        """Count a job from its start, so that others know of it while it reads its prompt.
+
+        One that is too long to share its steps, or has too many passes, is not counted.
+        """
+        jobs = 1 if longest_text <= LONGEST_SHARED_TEXT and passes <= 1 else 0
+        self._jobs += jobs
         try:
             yield
         finally:
-            self._jobs -= 1
+            self._jobs -= jobs
 
     def should_join_at_once(self, streams: Sequence[DecoderReady]) -> bool:
         """Tell whether a job that takes part should give up timing these streams alone."""
@@ -72,72 +64,136 @@ class DecodingGroup:
 
     def follow(self, stream: Events) -> Events:
         """Pass on a stream's events, and take its decoding over if that can be shared."""
-        with self.taking_part(), closing(stream):
+        with closing(stream):
             for event in stream:
                 yield event
                 if isinstance(event, DecoderReady) and can_share_steps(event):
-                    with closing(self.write([event])) as steps:
+                    longest_text = _longest_text(event.rows[0])
+                    with self.taking_part(longest_text), closing(self.write([event])) as steps:
                         for step in steps:
                             yield from step.chosen
                     return
 
     def write(self, streams: Sequence[DecoderReady]) -> Generator[JointStep, None, None]:
-        """Write the rest of these streams' answers. They can only be closed afterwards."""
-        group = self if _are_short(streams) else DecodingGroup()
+        """Write the rest of these streams' answers. A stream must not be advanced after this."""
         answers = {stream.decoder: stream.rows[0] for stream in streams if stream.decoder}
-        return group._write(_Member(answers))
-
-    def _write(self, member: _Member) -> Generator[JointStep, None, None]:
-        self._members.append(member)
+        # A long job's answers still share their steps with each other.
+        batch = self._shared_batch if _are_short(streams) else _Batch()
+        member = _Member(answers, batch)
+        batch.add(member)
         try:
             while member.unread or member.unfinished():
-                if not member.unread:
-                    self._step()
-                yield member.unread.popleft()
+                if member.unread:
+                    yield member.unread.popleft()
+                else:
+                    member.batch.step()
+            if member.failure:
+                raise member.failure
         finally:
-            self._members.remove(member)
-            if not self._members:
-                self._joint = None
+            member.batch.remove(member)
+            for decoder in answers:
+                _drop_cache(decoder)
+
+
+@dataclass(eq=False)
+class _Member:
+    """A job's answers, by their decoders, and the steps that it has yet to read."""
+
+    answers: dict[Decoder, Continuation]
+    batch: "_Batch"
+    unread: deque[JointStep] = field(default_factory=deque)
+    # This may have happened in another job's turn, and is raised in this job's own.
+    failure: Exception | None = None
+
+    def unfinished(self) -> dict[Decoder, Continuation]:
+        if self.failure:
+            return {}
+        return {decoder: row for decoder, row in self.answers.items() if not row.finished}
+
+    def choose_tokens(self, logits: Mapping[Decoder, Tensor]) -> list[Chosen]:
+        """Choose the next token of each unfinished answer."""
+        chosen = []
+        for number, (decoder, row) in enumerate(self.answers.items()):
+            if row.finished:
+                continue
+            chosen.append(Chosen(row.choose_token(logits[decoder]), number))
+            if row.finished:
+                _drop_cache(decoder)
+        return chosen
+
+
+class _Batch:
+    """Jobs that take every step together. The failure of one is never the failure of another."""
+
+    def __init__(self) -> None:
+        self._members: list[_Member] = []
+        self._joint: JointDecoder | None = None
+
+    def add(self, member: _Member) -> None:
+        member.batch = self
+        self._members.append(member)
+
+    def remove(self, member: _Member) -> None:
+        self._members.remove(member)
+        if not self._members:
+            self._joint = None
 
     @torch.inference_mode()
-    def _step(self) -> None:
-        """Choose one more token for every unfinished answer."""
+    def step(self) -> None:
+        """Choose one more token for every unfinished answer, or else part the jobs."""
         members = [member for member in self._members if member.unfinished()]
         answers: dict[Decoder, Continuation] = {}
         for member in members:
             answers |= member.unfinished()
 
         started = time.perf_counter()
-        logits = self._next_logits(answers)
-        tokens = {
-            decoder: row.choose_token(own_logits)
-            for (decoder, row), own_logits in zip(answers.items(), logits, strict=True)
-        }
-        seconds = time.perf_counter() - started
+        try:
+            logits = dict(zip(answers, self._next_logits(answers), strict=True))
+        except Exception:
+            if len(members) == 1:
+                raise
+            # No answer has moved on. Apart they need less memory, and a fault hits only its owner.
+            for member in members:
+                self.remove(member)
+                _Batch().add(member)
+            return
 
+        chosen = {}
         for member in members:
-            chosen = [
-                Chosen(tokens[decoder], number)
-                for number, decoder in enumerate(member.answers)
-                if decoder in tokens
-            ]
-            member.unread.append(JointStep(chosen, seconds, other_jobs=len(members) - 1))
+            try:
+                chosen[member] = member.choose_tokens(logits)
+            except Exception as error:
+                member.failure = error
+        seconds = time.perf_counter() - started
+        for member, tokens in chosen.items():
+            member.unread.append(JointStep(tokens, seconds, other_jobs=len(members) - 1))
 
     def _next_logits(self, answers: dict[Decoder, Continuation]) -> Tensor:
-        # An answer's last token has been chosen, but has not gone through the model yet.
-        last_tokens = {decoder: row.ids[-1] for decoder, row in answers.items()}
-        if len(answers) == 1:
-            ((decoder, token),) = last_tokens.items()
-            return decoder(torch.tensor([[token]], device=decoder.stack.device))
-
-        joined = self._joint.decoders if self._joint else []
-        has_newcomers = not set(answers).issubset(joined)
-        is_mostly_idle = 2 * len(answers) < len(joined)
-        if self._joint is None or has_newcomers or is_mostly_idle:
+        if self._needs_new_cache(answers):
             self._joint = None  # The old joint cache can then be freed as the new one is filled.
             capacity = max(_longest_text(row) for row in answers.values())
             self._joint = JointDecoder(list(answers), capacity)
-        return self._joint(last_tokens)
+
+        # An answer's last token has been chosen, but has not gone through the model yet.
+        last_tokens = {decoder: row.ids[-1] for decoder, row in answers.items()}
+        if self._joint and len(answers) > 1:
+            return self._joint(last_tokens)
+        ((decoder, token),) = last_tokens.items()
+        return decoder(torch.tensor([[token]], device=decoder.stack.device))
+
+    def _needs_new_cache(self, decoders: Collection[Decoder]) -> bool:
+        """Tell whether the joint cache lacks any of these decoders, or mostly holds others."""
+        if self._joint is None:
+            return len(decoders) > 1
+        joined = self._joint.decoders
+        has_newcomers = not set(decoders).issubset(joined)
+        is_mostly_idle = 2 * len(decoders) < len(joined)
+        return has_newcomers or is_mostly_idle
+
+
+def _drop_cache(decoder: Decoder) -> None:
+    """Let go of a decoder's keys and values, which as views would keep a whole joint cache."""
+    decoder.state.cache.blocks.clear()
 
 
 def _longest_text(row: Continuation) -> int:

@@ -23,7 +23,7 @@ from recirc_core.engine import (
     read_states,
 )
 from recirc_core.engine.graphs import GraphPool
-from recirc_core.engine.joint_decoding import rounds_alike_in_a_batch
+from recirc_core.engine.joint_decoding import allows_joint_steps
 from recirc_core.engine.prefill import default_schedule
 from recirc_core.errors import InputError
 from recirc_core.jobs import Steps, finish
@@ -150,7 +150,7 @@ class Model:
     @property
     def shares_steps(self) -> bool:
         """Whether several jobs' answers can be written in one step. A CUDA graph serves one."""
-        return rounds_alike_in_a_batch(self.stack) and self.graphs.capture is None
+        return allows_joint_steps(self.stack) and self.graphs.capture is None
 
     @property
     def dtype_name(self) -> str:

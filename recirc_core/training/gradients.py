@@ -220,7 +220,7 @@ def _tiled_attention(
 
     Over a whole window of paired rows, the mask hides three quarters of the scores.
     """
-    rows = mask.shape[1]
+    rows = mask.shape[1]  # With no cache, the keys are those of the rows themselves.
     tile_rows = min(max(rows // 4, _FEWEST_TILE_ROWS), _MOST_TILE_ROWS)
     if rows <= 2 * tile_rows:
         return stock_attention(query, keys, values, mask, scale)

@@ -69,3 +69,4 @@ def test_an_answer_that_would_come_out_differently_stays_alone(model, checkpoint
     assert can_join(decoder_after(model, loop, 4))
     assert not can_join(decoder_after(model, Loops([loop], passes=2), 4))
     assert not can_join(decoder_after(load(checkpoint(), "cpu", "bfloat16"), loop, 4))
+    assert not can_join(decoder_after(load(checkpoint("mixtral-experts"), "cpu"), loop, 4))

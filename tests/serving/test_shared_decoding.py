@@ -3,13 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from recirc_core import Recirculation
+from recirc_core.engine import joint_decoding
 from recirc_core.experiments.answers import answering
 from recirc_core.experiments.answers.compare import run_request
 from recirc_core.experiments.context import Context
 from recirc_core.jobs import Progress, finish
 from recirc_core.models import decoding_group
+from recirc_core.models.generation import Continuation
 from recirc_core.present import sentences
 from recirc_core.results.requests import Request
 from recirc_core.serving.scheduler import RUNNING_PER_QUEUE, RUNNING_WITH_SHARED_STEPS
@@ -96,13 +99,91 @@ def test_stopping_most_jobs_leaves_the_last_one_whole(context):
     assert written(run) == written(finish(run_request(context, requests[0])))
 
 
+def four_jobs_in_mid_answer(context):
+    jobs = [run_request(context, request) for request in REQUESTS[:4]]
+    for tokens in (1, 3):
+        for job in jobs:
+            until_it_has_written(job, tokens)
+    return jobs
+
+
+def written_alone(context, requests):
+    return [written(finish(run_request(context, request))) for request in requests]
+
+
+@pytest.mark.slow
+def test_jobs_that_do_not_fit_in_one_step_go_on_apart(context, monkeypatch):
+    jobs = four_jobs_in_mid_answer(context)
+    ordinary_pending = joint_decoding._pending
+
+    def pending_for_two_answers_only(decoder, new_states, item):
+        if item >= 2:
+            raise MemoryError
+        return ordinary_pending(decoder, new_states, item)
+
+    monkeypatch.setattr(joint_decoding, "_pending", pending_for_two_answers_only)
+    assert [written(run) for run in in_turns(jobs)] == written_alone(context, REQUESTS[:4])
+
+
+@pytest.mark.slow
+def test_a_failure_in_another_jobs_turn_is_its_owners_alone(context, monkeypatch):
+    first, failing, *others = four_jobs_in_mid_answer(context)
+    ordinary_choice = Continuation.choose_token
+
+    def choose_token(row, logits):
+        if row.request.sampling.seed == REQUESTS[1].seed:
+            raise MemoryError
+        return ordinary_choice(row, logits)
+
+    monkeypatch.setattr(Continuation, "choose_token", choose_token)
+    runs = in_turns([first, *others])
+    assert [written(run) for run in runs] == written_alone(context, [REQUESTS[0], *REQUESTS[2:4]])
+    with pytest.raises(MemoryError):
+        finish(failing)
+
+
+@pytest.mark.slow
+def test_the_joint_cache_is_freed_once_most_of_its_answers_have_ended(context, monkeypatch):
+    keys_of_caches = []
+    ordinary_cache = joint_decoding._JointCache
+
+    def watched_cache(*arguments):
+        cache = ordinary_cache(*arguments)
+        keys_of_caches.append(StorageWeakRef(cache.blocks[0][0].untyped_storage()))
+        return cache
+
+    monkeypatch.setattr(joint_decoding, "_JointCache", watched_cache)
+    long = REQUESTS[0].model_copy(update={"max_new_tokens": 40})
+    jobs = [run_request(context, request) for request in (long, *REQUESTS[1:4])]
+    for tokens in (1, 3):
+        for job in jobs:
+            until_it_has_written(job, tokens)
+    # The other jobs get no turn in which to end, so they still hold their decoders.
+    until_it_has_written(jobs[0], tokens=30)
+    *earlier, newest = keys_of_caches
+    assert earlier
+    assert all(keys.expired() for keys in earlier)
+    assert not newest.expired()
+
+
+@pytest.mark.slow
+def test_jobs_that_cannot_share_cost_no_one_their_timing(context, monkeypatch):
+    monkeypatch.setattr(decoding_group, "LONGEST_SHARED_TEXT", 40)
+    long = REQUESTS[1].model_copy(update={"max_new_tokens": 40})
+    others = [until_it_has_written(run_request(context, long), tokens=1) for _ in range(3)]
+    run = finish(run_request(context, REQUESTS[0]))
+    assert run.answers.plain.timing.tokens_per_second
+    for job in others:
+        job.close()
+
+
 @pytest.mark.slow
 def test_a_long_text_keeps_to_itself(context, monkeypatch):
     monkeypatch.setattr(decoding_group, "LONGEST_SHARED_TEXT", 40)
     long = REQUESTS[0].model_copy(update={"max_new_tokens": 40})
-    jobs = [run_request(context, request) for request in (long, *REQUESTS[:3])]
+    jobs = [run_request(context, request) for request in (long, *REQUESTS[:4])]
     runs = in_turns([until_it_has_written(job, tokens=1) for job in jobs])
-    assert [bool(run.answers.plain.timing.shared) for run in runs] == [False, True, True, True]
+    assert [bool(run.answers.plain.timing.shared) for run in runs] == [False] + [True] * 4
 
 
 @pytest.mark.slow

@@ -112,8 +112,8 @@ class Writer:
     def add_from_step(self, token: int, step: JointStep) -> None:
         """Append a token that a `DecodingGroup` has chosen."""
         self.add(token)
-        gave_up_timing = not self.token_seconds
-        if step.other_jobs or gave_up_timing:
+        # A side that was never timed alone has only these steps to give a speed.
+        if step.other_jobs or not self.token_seconds:
             self._shared_steps.append(step)
 
     def finish(self) -> None:
@@ -170,8 +170,10 @@ def writers(
         # The mixer goes to the device here, before any clock runs.
         caches[store_key] = model.prefix_cache(side, request.prefill)
         caches[store_key].prefix = context.prefixes.get(store_key)
+    longest_text = max(len(prompt) for prompt in prompts) + request.max_new_tokens
+    passes = as_intervention(request.setting).passes
     try:
-        with context.decoding.taking_part():
+        with context.decoding.taking_part(longest_text, passes):
             yield [
                 Writer(model, prompt, request, cache, reuse=bool(key))
                 for prompt, cache in zip(prompts, caches.values(), strict=True)
