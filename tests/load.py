@@ -118,6 +118,9 @@ def crowd(address, models, page):
         leaving_tab.close()
         clicks = time_clicks_on_the_map(page)
 
+    # Each click has asked for its cell to be measured.
+    expect(job_row(page, "map")).to_have_count(0)
+
     counts = {"as alone": 0, "stopped": 0, "busy": 0, "wrong": 0}
     for number, outcome in enumerate(outcomes):
         if outcome in ("stopped", "busy"):
