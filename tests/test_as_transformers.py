@@ -59,6 +59,7 @@ def test_forward_gives_the_definitions_logits_and_loss_in_a_padded_batch(
 
 
 @pytest.mark.parametrize("family", EVERY_FAMILY)
+@pytest.mark.slow
 def test_a_padded_batch_decodes_as_each_text_does_alone(checkpoint, family):
     loaded = load(checkpoint(family), "cpu")
     for setting in (STRONG, SEVERAL) if family == "gemma3" else (STRONG,):
@@ -92,6 +93,7 @@ def test_decoding_reads_each_token_once_and_agrees_with_our_own(loaded, twin):
     ],
     ids=["sampling", "beams"],
 )
+@pytest.mark.slow
 def test_the_cache_changes_no_answer(twin, options):
     def written(use_cache):
         torch.manual_seed(0)
@@ -113,6 +115,7 @@ def test_it_knows_its_size_and_its_place(twin, stock):
     assert next(twin.parameters()).device == twin.to("cpu").device
 
 
+@pytest.mark.slow
 def test_a_graph_decodes_a_padded_batch_and_is_given_back(checkpoint):
     loaded = load(checkpoint(), "cpu")
     twin = loaded.as_transformers(STRONG)

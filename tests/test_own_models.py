@@ -183,6 +183,7 @@ def test_a_replaced_forward_pass_is_refused(stock):
         load(hf_model)
 
 
+@pytest.mark.slow
 def test_an_adapter_that_is_switched_off_is_refused(checkpoint):
     adapted = with_lora(checkpoint()).bfloat16()
     adapted.base_model.disable_adapter_layers()
@@ -275,6 +276,7 @@ def test_older_weights_load(stock, model, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.slow
 def test_code_in_older_weights_is_never_run(stock, tmp_path, dtype):
     class MakesAFolderWhenUnpickled:
         def __reduce__(self):

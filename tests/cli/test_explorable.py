@@ -47,6 +47,7 @@ def test_the_file_holds_each_prompt_and_names_the_model_but_not_its_path(
     assert "Try your own question" not in text
 
 
+@pytest.mark.slow
 def test_a_relative_path_is_not_taken_for_a_name_on_the_hub(
     recirc, checkpoint, tmp_path, monkeypatch
 ):

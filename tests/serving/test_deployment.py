@@ -304,6 +304,7 @@ def explorable_file(recirc, tmp_path):
     return str(file)
 
 
+@pytest.mark.slow
 def test_a_static_space_gets_the_file_alone_after_what_it_holds_is_listed(
     deploy, hub, explorable_file
 ):
@@ -326,6 +327,7 @@ def test_a_static_space_gets_the_file_alone_after_what_it_holds_is_listed(
     assert hub.visibilities_at_upload == {"private"}
 
 
+@pytest.mark.slow
 def test_neither_kind_of_space_replaces_the_other(deploy, hub, explorable_file):
     files = dict(hub.files)
     assert "a/b is a gradio Space" in deploy("a/b", "--static", explorable_file)

@@ -76,6 +76,7 @@ def test_a_mixer_stays_in_float32_beside_a_bfloat16_model(checkpoint, model, mix
     assert 0 < largest_error(losses, model.token_losses(IDS, mixer)) < 0.2
 
 
+@pytest.mark.slow
 def test_a_score_says_how_strongly_each_token_was_mixed(context, mixer):
     alphas = torch.linspace(0.05, 0.3, 32)
     network = new_network("constant-vectors", 32)
@@ -101,6 +102,7 @@ def test_longer_text_than_it_was_trained_on_gives_a_warning(context, mixer):
     assert "may do harm" in warnings_for(max_new_tokens=80)[0]
 
 
+@pytest.mark.slow
 def test_a_saved_run_describes_its_mixer_but_cannot_run_without_it(context, mixer):
     run = finish(run_request(context, Request(prompt="Hello", setting=mixer, max_new_tokens=4)))
     opened = Run.model_validate_json(run.model_dump_json())

@@ -63,6 +63,7 @@ def test_cells_are_what_compare_gives_in_every_other_family(checkpoint, family):
     ],
     ids=["begun", "sampled", "convex with a ramp"],
 )
+@pytest.mark.slow
 def test_cells_of_a_chat_prompt_are_what_compare_gives(chat_model, options, strength):
     context = Context(chat_model, MemoryCache())
     found = mapped(context, asking(**options), strength)
@@ -70,6 +71,7 @@ def test_cells_of_a_chat_prompt_are_what_compare_gives(chat_model, options, stre
 
 
 @pytest.mark.parametrize(("toward", "against"), [("Lisbon", "Lima"), ("Lima, Peru", "Lima")])
+@pytest.mark.slow
 def test_answers_that_begin_alike_are_weighed_whole(context, toward, against):
     found = mapped(context, asking(Contrast(toward=toward, against=against)))
     assert_cells_are_what_compare_gives(context, found, [(5, 0), (4, 1)])

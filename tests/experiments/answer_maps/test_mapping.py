@@ -41,6 +41,7 @@ def test_with_no_contrast_it_is_the_runner_up_against_the_likeliest_token(contex
     assert question.plain.margin == pytest.approx(float(second - first), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_contrast_after_a_lead_is_that_of_an_answer_begun_with_it(context):
     after_lead = mapped(context, asking(Contrast(toward="Oz", against="Li", lead=" in the")))
     begun = mapped(context, asking(Contrast(toward="Oz", against="Li"), answer_start=" in the"))
@@ -92,6 +93,7 @@ def test_slopes_come_first_and_then_the_cells_that_push_hardest(context):
     assert len(first) < len(found.measured_cells) == len(found.cells)
 
 
+@pytest.mark.slow
 def test_a_stopped_map_goes_on_from_what_it_measured(context, model, batch_sizes):
     job = map_loops(context, asking(), STRONG)
     stopped = next(step.so_far for step in job if step.so_far and step.so_far.measured_cells)
@@ -102,6 +104,7 @@ def test_a_stopped_map_goes_on_from_what_it_measured(context, model, batch_sizes
     assert resumed == mapped(Context(model, MemoryCache()))
 
 
+@pytest.mark.slow
 def test_batches_keep_within_the_memory_budget(context, model, batch_sizes, monkeypatch):
     whole = mapped(context)
     assert max(batch_sizes) > 1
@@ -114,6 +117,7 @@ def test_batches_keep_within_the_memory_budget(context, model, batch_sizes, monk
         assert cell.answer == expected.answer
 
 
+@pytest.mark.slow
 def test_a_long_prompt_gets_a_coarse_grid_and_an_estimate_for_the_rest(context, monkeypatch):
     monkeypatch.setattr(mapping, "LONG_PROMPT_TOKENS", 10)
     coarse = mapped(context, whole_if_long=False)
@@ -134,6 +138,7 @@ def test_a_prompt_that_is_too_long_for_slopes_is_still_measured(context, monkeyp
         mapped(context, measures=False)
 
 
+@pytest.mark.slow
 def test_the_command_gives_slopes_then_margins_then_answers(recirc, context):
     contrast = [PROMPT, "--toward", "Oslo", "--against", "Lima", "--json"]
     expected = mapped(context).cells[0]
@@ -154,6 +159,7 @@ def test_the_command_never_presents_a_slope_as_a_result(recirc):
         recirc("map", PROMPT, "--max-new-tokens", 3)
 
 
+@pytest.mark.slow
 def test_python_gives_the_same_as_a_frame_and_a_plot(checkpoint, context):
     from recirc_core import load
 

@@ -30,6 +30,7 @@ def small_context(checkpoint):
 
 
 @pytest.mark.parametrize("mixing", [{}, {"beta": "convex", "ramp": 20}])
+@pytest.mark.slow
 def test_every_cell_has_the_answer_the_odds_and_the_surprise_of_compare(small_context, mixing):
     (prompt,) = finish(record_explorable(small_context, plan_of(**mixing))).prompts
     assert [found.alpha for found in prompt.maps] == [-0.4, 0.6]
@@ -46,6 +47,7 @@ def test_every_cell_has_the_answer_the_odds_and_the_surprise_of_compare(small_co
             assert max(map(abs, own)) > 0.01
 
 
+@pytest.mark.slow
 def test_a_cell_at_every_strength_is_what_the_page_s_slider_measures(small_context):
     plan = plan_of(alphas=[0.5, -0.4])
     (prompt,) = finish(record_explorable(small_context, plan)).prompts
@@ -61,6 +63,7 @@ def test_a_cell_at_every_strength_is_what_the_page_s_slider_measures(small_conte
         assert point.model_dump() == pytest.approx(wanted, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_it_opens_on_the_loop_that_is_named_and_otherwise_on_one_that_changes_the_answer(
     small_context,
 ):
@@ -71,6 +74,7 @@ def test_it_opens_on_the_loop_that_is_named_and_otherwise_on_one_that_changes_th
     assert chosen.run.answers.parting is not None
 
 
+@pytest.mark.slow
 def test_a_stopped_recording_goes_on_from_what_it_has_measured(small_context, checkpoint):
     whole = list(record_explorable(small_context, plan_of()))
     fractions = [report.fraction for report in whole if report.fraction is not None]
