@@ -79,7 +79,7 @@ class DecodingGroup:
         answers = {stream.decoder: stream.rows[0] for stream in streams if stream.decoder}
         # A long job's answers still share their steps with each other.
         batch = self._shared_batch if _are_short(streams) else _Batch()
-        member = _Member(answers, batch)
+        member = _Member(answers)
         batch.add(member)
         try:
             while member.unread or member.unfinished():
@@ -100,7 +100,7 @@ class _Member:
     """A job's answers, by their decoders, and the steps that it has yet to read."""
 
     answers: dict[Decoder, Continuation]
-    batch: "_Batch"
+    batch: "_Batch" = field(init=False)  # the last one that it was added to
     unread: deque[JointStep] = field(default_factory=deque)
     # This may have happened in another job's turn, and is raised in this job's own.
     failure: Exception | None = None

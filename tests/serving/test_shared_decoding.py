@@ -59,6 +59,18 @@ def until_it_has_written(job, tokens):
     return job
 
 
+def jobs_in_mid_answer(context, requests):
+    jobs = [run_request(context, request) for request in requests]
+    for tokens in (1, 3):
+        for job in jobs:
+            until_it_has_written(job, tokens)
+    return jobs
+
+
+def written_alone(context, requests):
+    return [written(finish(run_request(context, request))) for request in requests]
+
+
 def test_each_gets_what_it_gets_alone_and_its_timing_says_that_it_was_shared(context):
     alone = [finish(run_request(context, request)) for request in REQUESTS[:4]]
     jobs = [run_request(context, request) for request in REQUESTS[:4]]
@@ -88,10 +100,7 @@ def test_beside_few_others_a_job_is_first_timed_alone(context, monkeypatch):
 @pytest.mark.slow
 def test_stopping_most_jobs_leaves_the_last_one_whole(context):
     requests = [request.model_copy(update={"max_new_tokens": 30}) for request in REQUESTS[:4]]
-    jobs = [run_request(context, request) for request in requests]
-    for tokens in (1, 3):
-        for job in jobs:
-            until_it_has_written(job, tokens)
+    jobs = jobs_in_mid_answer(context, requests)
     for job in jobs[1:]:
         job.close()
     run = finish(jobs[0])
@@ -99,21 +108,9 @@ def test_stopping_most_jobs_leaves_the_last_one_whole(context):
     assert written(run) == written(finish(run_request(context, requests[0])))
 
 
-def four_jobs_in_mid_answer(context):
-    jobs = [run_request(context, request) for request in REQUESTS[:4]]
-    for tokens in (1, 3):
-        for job in jobs:
-            until_it_has_written(job, tokens)
-    return jobs
-
-
-def written_alone(context, requests):
-    return [written(finish(run_request(context, request))) for request in requests]
-
-
 @pytest.mark.slow
 def test_jobs_that_do_not_fit_in_one_step_go_on_apart(context, monkeypatch):
-    jobs = four_jobs_in_mid_answer(context)
+    jobs = jobs_in_mid_answer(context, REQUESTS[:4])
     ordinary_pending = joint_decoding._pending
 
     def pending_for_two_answers_only(decoder, new_states, item):
@@ -127,7 +124,7 @@ def test_jobs_that_do_not_fit_in_one_step_go_on_apart(context, monkeypatch):
 
 @pytest.mark.slow
 def test_a_failure_in_another_jobs_turn_is_its_owners_alone(context, monkeypatch):
-    first, failing, *others = four_jobs_in_mid_answer(context)
+    first, failing, *others = jobs_in_mid_answer(context, REQUESTS[:4])
     ordinary_choice = Continuation.choose_token
 
     def choose_token(row, logits):
@@ -154,10 +151,7 @@ def test_the_joint_cache_is_freed_once_most_of_its_answers_have_ended(context, m
 
     monkeypatch.setattr(joint_decoding, "_JointCache", watched_cache)
     long = REQUESTS[0].model_copy(update={"max_new_tokens": 40})
-    jobs = [run_request(context, request) for request in (long, *REQUESTS[1:4])]
-    for tokens in (1, 3):
-        for job in jobs:
-            until_it_has_written(job, tokens)
+    jobs = jobs_in_mid_answer(context, [long, *REQUESTS[1:4]])
     # The other jobs get no turn in which to end, so they still hold their decoders.
     until_it_has_written(jobs[0], tokens=30)
     *earlier, newest = keys_of_caches

@@ -165,15 +165,15 @@ def writers(
     """
     model = context.model
     caches: dict[str, PrefixCache] = {}
-    for side in (None, as_intervention(request.setting)):
+    intervention = as_intervention(request.setting)
+    for side in (None, intervention):
         store_key = repr(context.key(side, request.prefill, key))
         # The mixer goes to the device here, before any clock runs.
         caches[store_key] = model.prefix_cache(side, request.prefill)
         caches[store_key].prefix = context.prefixes.get(store_key)
     longest_text = max(len(prompt) for prompt in prompts) + request.max_new_tokens
-    passes = as_intervention(request.setting).passes
     try:
-        with context.decoding.taking_part(longest_text, passes):
+        with context.decoding.taking_part(longest_text, intervention.passes):
             yield [
                 Writer(model, prompt, request, cache, reuse=bool(key))
                 for prompt, cache in zip(prompts, caches.values(), strict=True)
