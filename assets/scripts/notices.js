@@ -8,7 +8,7 @@ const PASSING_MILLISECONDS = 12_000;
  * Shows a notice, and returns its action button.
  *
  * With `act`, it has a button of this `label` that calls it. A notice that is `lasting` or names a
- * `problem` stays until it is answered. Any other goes after a while, or when too many are shown.
+ * `problem` stays until it is answered. Any other goes after a while, or to make room for a newer.
  */
 export function notify(text, { label, act, lasting = false, problem = false } = {}) {
   const notice = copyOf("notice-row").firstElementChild;
@@ -27,8 +27,8 @@ export function notify(text, { label, act, lasting = false, problem = false } = 
   if (isPassing) setTimeout(close, PASSING_MILLISECONDS);
 
   const notices = byId("notices");
+  if (notices.children.length >= MOST_NOTICES) notices.querySelector(".passing")?.remove();
   notices.append(notice);
-  if (notices.children.length > MOST_NOTICES) notices.querySelector(".passing")?.remove();
   notice.scrollIntoView({ block: "nearest" });
   return actionButton;
 }

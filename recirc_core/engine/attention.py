@@ -122,10 +122,11 @@ class KVCache:
             forked.write(block, slots, shared_keys, shared_values)
         return forked
 
-    def take_over(self, part: "KVCache", items: Mapping[int, Tensor], batch: int) -> None:
-        """Move in the keys and values of a cache that holds only some of this one's `batch` items.
+    def move_in_items(self, part: "KVCache", items: Mapping[int, Tensor], batch: int) -> None:
+        """Move in the keys and values of a cache that holds only some items of this one's `batch`.
 
-        `items` gives their numbers for each block. `part` is left empty, to free its memory.
+        `items[block]` lists the batch indices that `part` fills in that block. They differ by block
+        where each item has a band of its own. `part` is left empty, to free its memory.
         """
         for block, numbers in items.items():
             keys, values = part.blocks.pop(block)
@@ -133,8 +134,10 @@ class KVCache:
             own_keys[numbers.to(keys.device), :, : part.capacity] = keys
             own_values[numbers.to(keys.device), :, : part.capacity] = values
 
-    def copy_in(self, part: "KVCache", tokens: int, item: int, batch: int, padding: int) -> None:
-        """Copy the one text in `part` to an item of this cache's `batch`, after empty slots."""
+    def copy_in_padded(
+        self, part: "KVCache", tokens: int, item: int, batch: int, padding: int
+    ) -> None:
+        """Copy the one text in `part` to the batch index `item`, after `padding` empty slots."""
         slots = slice(padding, padding + tokens)
         for block, (keys, values) in part.blocks.items():
             own_keys, own_values = self._allocated(block, keys, batch)
@@ -192,7 +195,7 @@ class View:
         return output.reshape(query.shape).transpose(1, 2)
 
     def without_first(self, rows: int) -> "View":
-        """Drop so many leading rows. A fused block does that with the rows that it skips."""
+        """Drop so many leading rows. The fast blocks in models/cpu do so for rows that they skip."""
         mask_by_head = self.mask.unflatten(0, (-1, len(self.slots)))
         mask = mask_by_head[:, rows:].flatten(0, 1)
         return replace(self, slots=self.slots[rows:], mask=mask)

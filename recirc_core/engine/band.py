@@ -13,7 +13,10 @@ from recirc_core.jobs import Steps
 
 
 class BandOutput(NamedTuple):
-    """What comes out of the band's top block for a text."""
+    """What comes out of the band's top block for a text.
+
+    With several extra passes, `first` and `second` come from the model's last block instead.
+    """
 
     # [batch, tokens, width]: every token's second pass, or its last if it takes several
     second: Tensor
@@ -40,8 +43,8 @@ def band_pass(
     rows are second passes. The other rows have no sources, and so are first passes.
 
     Return the top block's output, and every row's sources for its next pass, as
-    [loops, batch, rows, width]. The first `deferred` rows leave their keys and values in the top
-    block but stop short of it, so what is returned for them is its input.
+    [loops, batch, rows, width]. For the first `deferred` rows the top block only writes keys and
+    values. Their input to it is returned, so that the caller can finish them later.
     """
     positions = rows.positions.squeeze(0)
     outputs = {}  # A source is its block's output, before any mixing at that block.

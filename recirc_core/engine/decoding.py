@@ -49,8 +49,8 @@ def step(
 ) -> Tensor:
     """Read `token` [batch, 1], advance the state, and return the next logits [batch, vocabulary].
 
-    The two bounds are those of `span_to_read`. The host never waits for the device here, and fixed
-    bounds fix every shape, so that a step can be captured as a CUDA graph.
+    `earliest` and `slot_limit` are as in `span_to_read`. With both fixed, every shape is fixed, and
+    the host never waits for the device here. So a step can be captured as a CUDA graph.
     """
     position = state.position
     cache = state.cache

@@ -37,8 +37,8 @@ class Intervention:
     passes: int = 1
     # Results are labelled with the setting as the user gave it.
     setting: Any = field(default=None, compare=False)
-    # This is None unless there is exactly one fixed loop and one extra pass. Interventions that
-    # have a strength can share a batch.
+    # This holds alpha, beta and the ramp, and is None unless there is exactly one fixed loop and
+    # one extra pass. Interventions that have it can share a batch.
     strength: Strength | None = None
     # A trained mixer fits only the model whose weights have this digest.
     base_digest: str | None = None

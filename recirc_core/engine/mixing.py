@@ -6,7 +6,8 @@ Two variants come from the paper. With a *ramp* of n, alpha grows from zero to i
 the first n positions. A *convex* beta is 1 - alpha, where it is otherwise a constant.
 
 Throughout, `z_d` and `z_s` are [batch, tokens, width], and `positions` is [tokens] or, in a padded
-batch, [batch, tokens]. A `z_d` that is wider than `z_s` keeps its further numbers as they are.
+batch, [batch, tokens]. Some families carry further numbers after the residual stream, which makes
+`z_d` wider than `z_s`. Those numbers are not mixed.
 """
 
 from collections.abc import Sequence
@@ -33,7 +34,7 @@ def at_least_float32(tensor: Tensor) -> Tensor:
 class Mixer(nn.Module):
     """Mixes `z_s` into `z_d`. A subclass says where alpha and beta come from, in `weights`."""
 
-    # This is what `share` returns, for a mixer that knows it without seeing any states.
+    # This much of the source's share is known before any states are seen: none, if it is trained.
     fixed_share = 0.0
 
     def weights(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,7 +59,7 @@ class Mixer(nn.Module):
         mixed: Tensor = beta * destination + alpha * scale * source
         return mixed.to(z_d.dtype)
 
-    def strengths(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> Tensor:
+    def mixed_in_sizes(self, z_d: Tensor, z_s: Tensor, positions: Tensor) -> Tensor:
         """Return the size of what is mixed into each token, relative to `z_d`, as [batch, tokens].
 
         Where alpha is one number for all dimensions, this is the size of alpha.
@@ -76,8 +77,8 @@ class Mixer(nn.Module):
         from_source = _relative_size(alpha, source)
         from_destination = _relative_size(beta, destination)
         shares = from_source / (from_source + from_destination).clamp(_TINY, 1)
-        # Weights that depend on z_s are feedback too. So the share is never given as less than the
-        # limit: rounds still run there, but with their most cautious estimate of the error.
+        # Trained weights depend on z_s, which is feedback that this measure misses. So we report at
+        # least the largest share at which rounds still run, where they are at their most cautious.
         return max(float(shares.quantile(_SHARE_QUANTILE)), STRONGEST_PARALLEL)
 
 

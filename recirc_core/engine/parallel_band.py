@@ -194,7 +194,8 @@ class _Chunk:
     def run_round(self, sources: Tensor, expect_last: bool) -> Steps[_Round]:
         """Run the second passes from these sources, with the first passes paired beside them.
 
-        Whether the round is expected to be the last decides only which work is spared.
+        With `expect_last`, only the wanted tokens get first passes and new sources. Without it,
+        fused blocks put off the top block of the second passes.
         """
         tokens = self.tokens
         # First passes that are not wanted serve only to give the next round its sources.

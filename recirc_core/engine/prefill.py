@@ -111,7 +111,7 @@ def _solve_band(
     tokens = z_d.shape[1]
     cache = cache or KVCache(slots_needed(tokens))
     if not intervention.feeds_back:
-        # With no recurrence one round is exact, so the control never needs the exact band.
+        # With no recurrence one round is exact, so the control may use it for an exact result too.
         schedule = default_schedule(stack)
     if schedule and intervention.passes == 1 and tokens >= SHORTEST_PARALLEL:
         settled = yield from parallel_band(stack, intervention, z_d, wanted, cache, schedule)

@@ -66,7 +66,7 @@ class SettingBatch:
         bands = [range(loop.destination + 1, loop.source + 1) for loop in self._loops]
         band_cache = KVCache(tokens)
         output = yield from uncounted(exact_bands(stack, bands, self._mixer, z_d, band_cache))
-        self._cache.take_over(band_cache, items_by_block(bands, stack.device), batch)
+        self._cache.move_in_items(band_cache, items_by_block(bands, stack.device), batch)
         self._text_z_s = stack.residual(output.first)
 
         yield from self._read_above_the_bands(output.second)
@@ -84,7 +84,7 @@ class SettingBatch:
             hidden = second[:, start : start + chunk].contiguous()
             rows = stack.rows(start, hidden.shape[1])
             yield from run_own_blocks(stack, items, hidden, rows, cache)
-        self._cache.take_over(cache, items, batch)
+        self._cache.move_in_items(cache, items, batch)
 
     def go_back_to(self, position: int) -> None:
         """Have the next step read a token at this position, which is 1 or more, of the text."""

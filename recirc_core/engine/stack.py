@@ -89,7 +89,8 @@ class Stack:
     ) -> Rows:
         """Describe rows whose positions and slots are given as tensors of [rows].
 
-        The two bounds only spare the reading of slots that are masked anyway: see `span_to_read`.
+        `earliest` and `slot_limit` only spare the reading of masked slots: see `span_to_read`.
+
         In a batch of texts of several lengths, each begins after its `padding` [batch, 1] of empty
         slots, so that all end together. `positions` then count those slots too.
         """

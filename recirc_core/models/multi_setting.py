@@ -184,7 +184,7 @@ def _outcome(
         text_z_s = output.z_s[row : row + 1, :length]
         text_z_d = z_d[row : row + 1, :length, : text_z_s.shape[-1]]
         positions = torch.arange(length, device=z_d.device)
-        strengths = intervention.mixers[0].strengths(text_z_d, text_z_s, positions)[0]
+        strengths = intervention.mixers[0].mixed_in_sizes(text_z_d, text_z_s, positions)[0]
     return Outcome(intervention, output.hidden[row, :length], output.rounds, strengths)
 
 

@@ -68,8 +68,8 @@ def narrowest_dtype(rows: Iterable[FirstRow]) -> torch.dtype:
 def digests_of(rows: Iterable[FirstRow]) -> tuple[str, str]:
     """Return two hashes of the weights, which are the same in float32 and in bfloat16.
 
-    The first leaves out buffers, which a copy may drop. The second includes them, and is what a
-    mixer saved in version 1 of its format may name its model by.
+    The first leaves out buffers, which a copy may drop. The second includes them. A mixer's file
+    of format version 1 may identify its model by that one.
     """
     with_buffers = {name: _bfloat16_bits(row) for name, row in rows}
     without_buffers = {name: bits for name, bits in with_buffers.items() if not _is_buffer(name)}

@@ -167,7 +167,7 @@ class BatchCache:
         joined = KVCache(max(self._columns, self._expected_columns))
         paddings = [self._columns - tokens for tokens in lengths]
         for item, (cache, tokens) in enumerate(zip(caches, lengths, strict=True)):
-            joined.copy_in(cache, tokens, item, len(caches), paddings[item])
+            joined.copy_in_padded(cache, tokens, item, len(caches), paddings[item])
         last_states = torch.cat([output.hidden[:, -1:] for output in outputs])
         prefilled = PrefillOutput(last_states, self._joined_pending(outputs, min(lengths)))
         padding = torch.tensor(paddings, device=stack.device)[:, None]

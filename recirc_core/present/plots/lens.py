@@ -77,8 +77,8 @@ def lens_grid(lens: Lens, view: LensView) -> go.Figure:
         ticktext=[tight_token_label(piece) for piece in lens.pieces[start:end]],
     )
     figure.update_yaxes(title="Layer", range=[-0.5, lens.layers - 0.5], showgrid=False)
-    for edge_of_band in (lens.setting.destination - 0.5, lens.setting.source + 0.5):
-        figure.add_hline(edge_of_band, line={"color": ACCENT, "width": 1, "dash": "dot"})
+    for edge_of_loop in (lens.setting.destination - 0.5, lens.setting.source + 0.5):
+        figure.add_hline(edge_of_loop, line={"color": ACCENT, "width": 1, "dash": "dot"})
     return figure.update_layout(
         title=title(style.heading, f"{style.about_colour} The dotted lines enclose the loop."),
         height=_FRAME_HEIGHT + _CELL_HEIGHT * lens.layers,
