@@ -24,6 +24,7 @@ from recirc_core.serving.service import Service
 from recirc_core.storage.mixers import MAX_MIXER_BYTES
 from recirc_core.ui import gradio_internals
 from recirc_core.ui.page import Page
+from recirc_core.ui.server.browser_cache import KeptByBrowsers
 from recirc_core.ui.server.cleaner import Cleaner
 from recirc_core.ui.server.limits import RequestLimits
 from recirc_core.ui.server.routes import private_routes
@@ -67,13 +68,18 @@ def _serve(service: Service, port: int | None, logins: list[tuple[str, str]]) ->
         css_paths=[assets / name for name in (*RESULT_STYLES, "frame.css", "style.css")],
         favicon_path=assets / "icon.svg",
         footer_links=["api", "settings"],
+        # The page has a Settings of its own, so Gradio's is named after what it offers.
+        i18n=gr.I18n(en={"common.settings": "Appearance"}),
         app_kwargs={
             "routes": [
                 private_routes(service, page.calls),
                 OpenAiRoutes(service, logins, on_request=gradio_internals.make_current).mount(),
                 *gradio_internals.refused_routes(),
             ],
-            "middleware": [Middleware(RequestLimits, after_upload=cleaner.clean)],
+            "middleware": [
+                Middleware(RequestLimits, after_upload=cleaner.clean),
+                Middleware(KeptByBrowsers),
+            ],
         },
         max_threads=_GRADIO_THREADS,
         max_file_size=MAX_MIXER_BYTES,

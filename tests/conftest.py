@@ -2,9 +2,6 @@
 
 import gc
 import json
-import os
-import subprocess
-import sys
 from functools import cache
 
 import pytest
@@ -26,6 +23,7 @@ from recirc_core.training.data import prepare_data
 from tests import tiny
 from tests.brief_search import SMALLER
 from tests.browser.helpers import free_port
+from tests.forking import output_of
 from tests.hub import serving_models
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -152,14 +150,8 @@ def two_processes(checkpoint, tmp_path):
             "cpu",
             *arguments,
         ]
-        done = subprocess.run(
-            [sys.executable, "-m", "accelerate.commands.accelerate_cli", *map(str, launch + ours)],
-            env=os.environ | {"RECIRC_HOME": str(tmp_path / "two-home"), "OMP_NUM_THREADS": "1"},
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        command = ["-m", "accelerate.commands.accelerate_cli", *launch, *ours]
+        environment = {"RECIRC_HOME": str(tmp_path / "two-home"), "OMP_NUM_THREADS": "1"}
+        return json.loads(output_of(command, tmp_path, **environment))
 
     return run

@@ -4,7 +4,8 @@ Importing torch, transformers and Gradio takes longer than most tests do. So one
 them, and the others are forked from it. None of our own code is imported there, so each child finds
 that as a new interpreter would.
 
-A test of what gets imported, or of a variable that a library reads on import, needs `subprocess`.
+A test of whether those libraries get imported, or of a variable that they read on import, needs
+`subprocess`.
 """
 
 import multiprocessing

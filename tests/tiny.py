@@ -162,8 +162,12 @@ CONFIGS = {
 WITHOUT_EXPERTS = [family for family in CONFIGS if not family.endswith("experts")]
 
 
-def build(family, **changes):
-    """Return a stock model, with these changes to its config. Its weights are always the same."""
+def build(family, all_digits=False, **changes):
+    """Return a stock model, with these changes to its config. Its weights are always the same.
+
+    They fit in 16 bits, as a published model's do, unless they have `all_digits`. Then they need
+    oneDNN's kernels, which take a millisecond to set up for each new length of text.
+    """
     config = CONFIGS[family]()
     config.update(changes)
     if family.endswith("multimodal"):
@@ -179,6 +183,9 @@ def build(family, **changes):
                 weight += 0.1 * torch.randn_like(weight)
         if family.startswith(("gemma4", "gemma3n")):
             as_if_trained(model)
+        if not all_digits:
+            for weight in model.parameters():
+                weight.copy_(weight.half())
     return model.eval()
 
 

@@ -231,11 +231,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for option in ("--quota", "--runs", "--token-seconds", "--extra-seconds", "--slowness"):
         parser.add_argument(option, type=float, default=argparse.SUPPRESS)
-    platform = Platform(**vars(parser.parse_args()))
+    options, arguments_of_app = parser.parse_known_args()
+    platform = Platform(**vars(options))
     with emulated(platform):
         _add_token_to_requests(platform)
         app = str(Path(__file__).parents[1] / "app.py")
-        sys.argv = [app]
+        sys.argv = [app, *arguments_of_app]
         runpy.run_path(app, run_name="__main__")
 
 

@@ -160,9 +160,7 @@ class Chart extends HTMLElement {
   plot = newElement("div", "chart");
   isDrawDue = false;
   drawnWidth = null;
-  resizeObserver = new ResizeObserver(() => {
-    if (this.offsetWidth !== this.drawnWidth) this.drawSoon();
-  });
+  resizeObserver = new ResizeObserver(() => this.drawIfResized());
 
   connectedCallback() {
     if (this.children.length === 0) this.append(this.plot, this.saveButtons());
@@ -186,17 +184,27 @@ class Chart extends HTMLElement {
     this.drawSoon();
   }
 
+  drawIfResized() {
+    if (this.widthOnShow !== this.drawnWidth) this.drawSoon();
+  }
+
   /** Draws the figure on the next frame, once however often this is called before then. */
   async drawSoon() {
     if (this.isDrawDue) return;
     this.isDrawDue = true;
     if (!window.Plotly) this.reserveHeight();
-    await loadPlotly();
     await new Promise(requestAnimationFrame);
+    // Plotly is over a megabyte, which a visitor who opens no chart need not fetch.
+    if (this.widthOnShow > 0) await loadPlotly();
     this.isDrawDue = false;
-    // Out of sight the width is zero, so the resize observer draws the chart when it comes back.
-    this.drawnWidth = this.offsetWidth;
+    // The resize observer draws a hidden chart when it comes into sight.
+    this.drawnWidth = this.widthOnShow;
     if (this.drawnWidth > 0) await this.draw();
+  }
+
+  /** The width in pixels, or zero while hidden. A closed fold's content has a width of its own. */
+  get widthOnShow() {
+    return this.closest("details:not([open])") ? 0 : this.offsetWidth;
   }
 
   /** Takes the figure's room at once, so that the page doesn't jump when Plotly has loaded. */
@@ -274,6 +282,12 @@ addEventListener("pointerup", () => {
     if (plot.layout) Plotly.Fx.unhover(plot);
   }
 });
+
+// Opening a fold need not change the size of a chart within it.
+const drawOpened = ({ target }) => {
+  for (const chart of target.querySelectorAll("recirc-chart")) chart.drawIfResized();
+};
+addEventListener("toggle", drawOpened, { capture: true });
 
 // The theme is a class of the body, and a chart's text takes its colour.
 const themeObserver = new MutationObserver(() => {

@@ -32,6 +32,9 @@ export function wireFolds() {
     const name = element.closest("[data-fold]").dataset.fold;
     setFold(name, !openFolds.has(name));
   });
+  on("click", ".controls-fold > button", ({ parentElement: accordion }) => {
+    setFold(accordion.id, !openFolds.has(accordion.id));
+  });
   // A redrawn result has its folds closed, so this waits for the views that draw it.
   onChange(() => queueMicrotask(showFolds));
 }

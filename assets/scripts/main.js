@@ -60,6 +60,7 @@ function wirePage() {
   ignoreDoubleClicks();
   wireNumberBoxes();
   wireTextBoxes();
+  wireStartButtons();
   wireMethod();
   wireFolds();
   wireUploads();
@@ -103,9 +104,15 @@ function removeLinkFromAddress(query) {
   history.replaceState(null, "", location.pathname + search);
 }
 
+function wireStartButtons() {
+  for (const [id, [kind, overrides]] of Object.entries(app.jobsOfButtons)) {
+    on("click", `#${id}`, () => startFromButton(kind, overrides));
+  }
+}
+
 /** Hears typing directly, since Gradio misses what is typed in the moment that a box appears. */
 function wireTextBoxes() {
-  for (const name of app.drafts) {
+  for (const name of app.textBoxes) {
     on("input", `#${name} :is(textarea, input)`, (box) => entered({ [name]: box.value }));
   }
 }

@@ -195,7 +195,7 @@ class View:
         return output.reshape(query.shape).transpose(1, 2)
 
     def without_first(self, rows: int) -> "View":
-        """Drop so many leading rows. The fast blocks in models/cpu do so for rows that they skip."""
+        """Drop so many leading rows. The fast blocks in models/cpu drop those that they skip."""
         mask_by_head = self.mask.unflatten(0, (-1, len(self.slots)))
         mask = mask_by_head[:, rows:].flatten(0, 1)
         return replace(self, slots=self.slots[rows:], mask=mask)

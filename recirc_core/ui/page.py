@@ -14,6 +14,7 @@ from recirc_core.ui.components.form import QUIET_EVENT, Form
 from recirc_core.ui.components.setting_bar import setting_bar
 from recirc_core.ui.components.widgets import html
 from recirc_core.ui.plan import JobRequest
+from recirc_core.ui.server.browser_cache import scripts_folder
 from recirc_core.ui.server.calls import Calls
 from recirc_core.ui.server.cleaner import GRADIO_DELETE_CACHE
 from recirc_core.ui.server.endpoints import add_endpoints
@@ -25,12 +26,12 @@ TITLE = "Recirculation Explorer"
 # update Gradio's components, and "begin" to start a job. Until the scripts have loaded, a stub
 # ignores whatever the controls report.
 _BRIDGE_SCRIPT = """
-window.recirc = { entered() {}, setFold() {} };
+window.recirc = { entered() {} };
 const gradio = {
   redraw: () => trigger("redraw"),
   begin: (request) => trigger("begin", { request }),
 };
-import(`${gradio_config.root}/recirc/scripts/main.js`).then((main) => main.open(gradio));
+import(`${gradio_config.root}/recirc/SCRIPTS/main.js`).then((main) => main.open(gradio));
 """
 
 
@@ -49,7 +50,8 @@ class Page:
             with gr.Column(elem_id="work"):
                 setting_bar(form)
                 lay_out_tabs(form)
-            bridge = gr.HTML(js_on_load=_BRIDGE_SCRIPT, elem_id="bridge")
+            bridge_script = _BRIDGE_SCRIPT.replace("SCRIPTS", scripts_folder())
+            bridge = gr.HTML(js_on_load=bridge_script, elem_id="bridge")
             form.wire(bridge)
             # A job begins in Gradio's queue, since only an event there carries the token by which
             # ZeroGPU, Hugging Face's shared GPU, finds the visitor's quota.

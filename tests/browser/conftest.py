@@ -1,6 +1,7 @@
 """The browsers and the servers that the tests of the page share."""
 
 import re
+from contextlib import ExitStack
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,7 +15,7 @@ from recirc_core.bench.browser import chromium_path
 from recirc_core.models.checkpoints import fetch
 from recirc_core.serving.catalog import FALLBACK
 from tests.browser.gate import Gate
-from tests.browser.helpers import open_everything, ready, running_app
+from tests.browser.helpers import listening, open_everything, ready, running_app
 from tests.browser.profiles import FLAGS, Profiles
 from tests.browser.small_app import gated_app
 
@@ -27,6 +28,11 @@ ENDED_REQUEST = re.compile(
     r"|^TypeError: (Failed to fetch|network error)"
     r"|^Unexpected error Connection errored out"
 )
+HIDE_CHARTS = """{
+  const sheet = new CSSStyleSheet();
+  sheet.replaceSync("recirc-chart { display: none !important; }");
+  document.adoptedStyleSheets.push(sheet);
+}"""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -77,8 +83,10 @@ def phone(browser):
 def visit(profiles, new_profile):
     """Opens a page as a new visitor, or in the `context` of an earlier one.
 
-    Every fold is opened, unless the visitor is a `newcomer`. A script's error, or a request to
-    another host, fails the test.
+    Every fold is opened, unless the visitor is a `newcomer`. That would have Plotly load and draw
+    on every page, so its charts are hidden unless the test asks for `charts`.
+
+    A script's error, or a request to another host, fails the test.
     """
     faults = []
 
@@ -87,31 +95,45 @@ def visit(profiles, new_profile):
             faults.append(message.text)
 
     def open_page(
-        address, width=1366, context=None, script=None, color_scheme="light", newcomer=False
+        address,
+        width=1366,
+        context=None,
+        script=None,
+        newcomer=False,
+        charts=False,
     ):
         origin = "/".join(address.split("/")[:3]) + "/"
+        is_app = address.startswith("http")
+        opens_everything = is_app and not newcomer
 
         def note_foreign_request(request):
             if not request.url.startswith((origin, "blob:", "data:")):
                 faults.append(request.url)
 
-        page = (context or new_profile()).new_page()
-        profiles.note_visit(address)
+        page = profiles.tab_for(context or new_profile(), address)
         page.set_viewport_size({"width": width, "height": 800})
-        page.emulate_media(color_scheme=color_scheme, reduced_motion="reduce")
-        page.on("console", note_console_error)
-        page.on("pageerror", faults.append)
-        page.on("request", note_foreign_request)
+        page.emulate_media(color_scheme="light", reduced_motion="reduce")
+        listeners = listening(
+            page,
+            console=note_console_error,
+            pageerror=lambda error: faults.append(error),
+            # The browser finds no other host, so every request to one fails.
+            requestfailed=note_foreign_request,
+        )
+        undo.enter_context(listeners)
         if script:
-            page.add_init_script(script)
+            undo.enter_context(page.add_init_script(script))
+        if opens_everything and not charts:
+            undo.enter_context(page.add_init_script(HIDE_CHARTS))
         page.goto(address)
-        if address.startswith("http"):
+        if is_app:
             ready(page)
-            if not newcomer:
-                open_everything(page)
+        if opens_everything:
+            open_everything(page)
         return page
 
-    yield open_page
+    with ExitStack() as undo:
+        yield open_page
     assert faults == []
 
 

@@ -11,9 +11,11 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect
 
+from recirc_core.ui.server.browser_cache import scripts_folder
 from tests.forking import forked
 
 APP = Path(__file__).parents[2] / "app.py"
+SCRIPTS = f"/recirc/{scripts_folder()}"
 # The tabs to open, one within the other, to reach each kind of result.
 TABS = {
     "compare": ["Compare"],
@@ -39,8 +41,8 @@ TABS = {
 }
 
 # The folds stay open, so a later page of the same visitor is left as it is.
-OPEN_EVERYTHING = """async () => {
-  const { app } = await import(`${gradio_config.root}/recirc/scripts/server.js`);
+OPEN_EVERYTHING = """async (scripts) => {
+  const { app } = await import(`${scripts}/server.js`);
   if (document.querySelector("#open-settings").ariaExpanded === "true") return;
   for (const name of ["settings", "examples", ...app.folds, ...Object.keys(app.features)]) {
     recirc.setFold(name, true);
@@ -115,8 +117,21 @@ def ready(page):
 
 def open_everything(page):
     """Make the page as an expert keeps it: every fold open, on the map for ordinary text."""
-    page.evaluate(OPEN_EVERYTHING)
+    page.evaluate(OPEN_EVERYTHING, SCRIPTS)
     page.wait_for_selector("#settings")
+
+
+def turn_dark(page):
+    """Change the system's theme, which the page follows."""
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_selector("body.dark", state="attached")
+
+
+def leave(page):
+    """Do what closing the tab does, but keep it for the next test."""
+    if page.url.startswith("http"):
+        page.evaluate("addEventListener('pagehide', () => sessionStorage.clear())")
+    page.goto("about:blank")
 
 
 def reload(page):
@@ -157,6 +172,18 @@ def start(page, kind):
 
 
 @contextmanager
+def listening(page, **listeners):
+    """Listen to these events of a page for a while. Its tab will go on to other tests."""
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    try:
+        yield
+    finally:
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
+
+
+@contextmanager
 def until_begun(page):
     """Wait afterwards for the end of the stream that begins a job.
 
@@ -164,12 +191,15 @@ def until_begun(page):
     """
     ended = []
     deadline = time.monotonic() + 60
-    for event in ("requestfinished", "requestfailed"):
-        page.on(event, lambda request: ended.append(request.url))
-    yield
-    while not any("/queue/data" in address for address in ended):
-        assert time.monotonic() < deadline
-        page.wait_for_timeout(20)
+
+    def note(request):
+        ended.append(request)
+
+    with listening(page, requestfinished=note, requestfailed=note):
+        yield
+        while not any("/queue/data" in request.url for request in ended):
+            assert time.monotonic() < deadline
+            page.wait_for_timeout(20)
 
 
 def run(page, kind, timeout=None):

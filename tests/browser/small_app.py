@@ -20,10 +20,18 @@ def gated_app(home, *models, **options):
 
 
 def shrink_budgets():
+    # Each is shrunk before the import of any module that copies it.
     smaller_budgets = {
+        "recirc_core.experiments.answer_maps.posing.SENTENCE_TOKENS": 6,
+        "recirc_core.experiments.maps.sweep.QUICK_SCREEN_TOKENS": 256,
+        "recirc_core.experiments.maps.screen_check.CHECKED_TOKENS": 128,
+        "recirc_core.experiments.maps.race.LOOPS_TRIED": 1,
+        "recirc_core.experiments.maps.tune.MORE_TEXT": 2,
         "recirc_core.experiments.train.PAGE_HELD_OUT_TOKENS": 300,
         "recirc_core.experiments.inside.tour.SCORED_TOKENS": 300,
-        "recirc_core.experiments.maps.tune.MORE_TEXT": 2,
+        "recirc_core.ui.features.compare.PAGE_ANSWER_TOKENS": 12,
+        "recirc_core.ui.features.judge.DEFAULT_LIST_ANSWER_TOKENS": 12,
+        "recirc_core.ui.features.score._DEFAULT_TOKENS": 512,
     }
     for name, budget in (smaller_budgets | SMALLER).items():
         mock.patch(name, budget).start()
@@ -38,9 +46,11 @@ def lend_no_showcases():
 
 
 def shrink_search():
+    from recirc_core.experiments.maps import race
     from recirc_core.experiments.maps.tune import tune
 
-    tune.__kwdefaults__["task_limit"] = 1
+    race.HEATS = (race.Heat(4, 1), race.Heat(2, 1))
+    tune.__kwdefaults__ |= {"max_loops": 2, "max_passes": 1, "task_limit": 1}
 
 
 def shrink_page_entries():

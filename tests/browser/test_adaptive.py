@@ -16,6 +16,7 @@ from tests.browser.helpers import (
     download,
     history,
     job_in,
+    leave,
     link_of,
     note_above,
     open_panel,
@@ -35,7 +36,7 @@ from tests.browser.small_app import gated_app
 def test_a_stopped_training_goes_on_with_its_own_options_and_replaces_no_mixer(
     visit, tiny_app, gate, tmp_path
 ):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     open_panel(page, "train")
     choose(page, "steps", "5")
     first = download(run(page, "train"), "Download it", tmp_path)
@@ -70,7 +71,7 @@ def test_a_stopped_training_goes_on_with_its_own_options_and_replaces_no_mixer(
 
 
 def test_a_visitor_brings_a_mixer_to_another_server(visit, tiny_app, checkpoint, mixer, tmp_path):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     other = visit(tiny_app)
     click_cells(page, (5, 1))
     open_panel(page, "train")
@@ -92,7 +93,7 @@ def test_a_visitor_brings_a_mixer_to_another_server(visit, tiny_app, checkpoint,
 
     save_mixer(mixer, tmp_path / "mixers" / "owners")
     with gated_app(tmp_path, checkpoint(), checkpoint("phi"), SPACE_ID="owner/space") as address:
-        later = visit(address)
+        later = visit(address, charts=True)
         later.get_by_role("radio", name="Adaptive").check()
         expect(box(later, "mixer")).to_have_value(re.compile("4→1"))
         compare(later, "The owner's")
@@ -117,5 +118,5 @@ def test_a_visitor_brings_a_mixer_to_another_server(visit, tiny_app, checkpoint,
         expect(later.locator("#notices")).to_contain_text("This mixer was trained for")
         open_panel(later, "train")
         expect(later.get_by_text("switched training off")).to_be_visible()
-        later.close()
-        linked.close()
+        leave(later)
+        leave(linked)

@@ -27,9 +27,9 @@ from tests.browser.helpers import (
 
 
 @pytest.fixture
-def page(visit, tiny_app, models):
+def page(request, visit, tiny_app, models):
     """The page, on the model that chats and at a strength that parts the answers."""
-    page = visit(tiny_app)
+    page = visit(tiny_app, **getattr(request, "param", {}))
     switch_model(page, models[1])
     box(page, "alpha").fill("0.9")
     return page
@@ -75,8 +75,9 @@ def test_a_conversation_is_picked_reloaded_edited_and_retried_and_no_turn_is_los
     box(page, "alpha").fill("0.8")
     say(page, "Three")
     expect(chat.locator(".turn").last).to_contain_text(
-        re.compile("(They first differ here|identical).*at 0.8", re.S)
+        re.compile("(They first differ here|identical).*at strength 0.8", re.S)
     )
+    expect(chat.locator(".more")).to_contain_text(re.compile(r"Turn 3: \d→\d at 0\.8\."))
     expect(chat.locator(".of-setting")).to_have_text("a setting for each turn")
     saved = json.loads(downloaded(page, chat, "Result (JSON)").read_bytes())
     assert [turn["picked"] for turn in saved["turns"]] == [None, "recirculated", None]
@@ -154,6 +155,7 @@ def test_a_transcript_is_imported_only_on_request_and_a_bundled_conversation_has
     expect(odds).to_have_count(0)
 
 
+@pytest.mark.parametrize("page", [{"charts": True}], indirect=True, ids=["with charts"])
 def test_odds_and_going_on_from_another_token(page):
     box(page, "alpha").fill("0")
     shown = compare(page, "Hello")

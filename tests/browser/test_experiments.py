@@ -56,7 +56,7 @@ def run_entry(page, title):
 def test_each_experiment_is_one_click(visit, tiny_app):
     entries = [entry for experiment in all_experiments() for entry in experiment.pages]
     assert SIGNS.keys() == {entry.title for entry in entries}
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     open_panel(page, "experiment")
     for title, sign in SIGNS.items():
         shown = run_entry(page, title)
@@ -101,7 +101,7 @@ def test_an_experiment_in_one_file_has_a_command_a_page_entry_and_exports(
     is_better = model.token_losses(ids, setting) < model.token_losses(ids, None)
     assert printed["better"] == is_better.sum()
 
-    page = visit(extended_app)
+    page = visit(extended_app, charts=True)
     open_panel(page, "experiment")
     shown = run_entry(page, "Winners and losers")
     expect(shown).to_contain_text(f"{printed['better']} of 199 tokens")

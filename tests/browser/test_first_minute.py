@@ -1,6 +1,5 @@
 """The page on a real model, as an expert uses it. test_first_screen.py has the newcomer."""
 
-import pytest
 from playwright.sync_api import expect
 
 from recirc_core.data.dataset import HELD_OUT_PASSAGES
@@ -12,6 +11,7 @@ from tests.browser.helpers import (
     compare,
     expect_pair,
     job_in,
+    listening,
     note_above,
     open_panel,
     outlined_loops,
@@ -20,6 +20,7 @@ from tests.browser.helpers import (
     result,
     screened_cells,
     start,
+    turn_dark,
 )
 
 TUNED = "Tuned for this model"
@@ -28,8 +29,12 @@ WHERE_ITS_TEXT_ENDS = """box => {
 }"""
 
 
+def colour_of_text(page):
+    return page.locator("h1").evaluate("title => getComputedStyle(title).color")
+
+
 def test_a_preset_three_clicks_and_a_comparison(visit, real_app):
-    page = visit(real_app)
+    page = visit(real_app, charts=True)
     for words in ("This model chats", "stands in for Gemma", "HF_TOKEN", "in float32"):
         expect(page.locator("#model-slot")).to_contain_text(words)
     assert screened_cells(page) == 30 * 29 / 2
@@ -83,17 +88,17 @@ def test_stop_ends_a_prefill_and_keeps_the_last_result(visit, real_app):
     expect(result(page, "compare")).to_contain_text("Last spring")
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_on_a_phone(visit, phone, real_app, scheme):
-    page = visit(real_app, width=390, context=phone, color_scheme=scheme)
+def test_on_a_phone(visit, phone, real_app):
+    page = visit(real_app, width=390, context=phone, charts=True)
     page.touchscreen.tap(*point(chart_in(page, "map"), 4, 20))
     expect_pair(page, 20, 4)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     for name in ("#model-slot", ".answer-card.plain", "#compare-panel .tokens"):
         assert page.locator(name).bounding_box()["width"] > 300
-    text = page.locator("h1").evaluate("title => getComputedStyle(title).color")
     title = page.locator("#map-panel .gtitle")
-    expect(title).to_have_css("fill", text)
+    expect(title).to_have_css("fill", colour_of_text(page))
+    turn_dark(page)
+    expect(title).to_have_css("fill", colour_of_text(page))
     assert title.bounding_box()["x"] + title.bounding_box()["width"] <= 390
 
     page.locator("#compare-panel .tokens").evaluate("text => text.scrollIntoView({ block: 'end' })")
@@ -105,22 +110,22 @@ def test_on_a_phone(visit, phone, real_app, scheme):
 
 
 def test_the_tour_opens_with_no_job_and_leads_to_the_meter(visit, real_app):
-    page = visit(real_app)
+    page = visit(real_app, charts=True)
     requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    open_panel(page, "tour")
-    expect(note_above(page, "tour")).to_have_text("Recorded tour.", use_inner_text=True)
-    step = page.locator(".tour > section").filter(visible=True)
-    expect(step.locator(".scatterlayer .trace")).to_have_count(2)
-    for words in (
-        "as “river”. That is mostly settled by layer 6 of 30",
-        "the source knows",
-        "the right way",
-        "“reeds”",
-    ):
-        expect(step).to_contain_text(words)
-        step.get_by_role("button", name="Next").click()
-    expect(step).to_contain_text("within noise")
+    with listening(page, request=lambda request: requests.append(request.url)):
+        open_panel(page, "tour")
+        expect(note_above(page, "tour")).to_have_text("Recorded tour.", use_inner_text=True)
+        step = page.locator(".tour > section").filter(visible=True)
+        expect(step.locator(".scatterlayer .trace")).to_have_count(2)
+        for words in (
+            "as “river”. That is mostly settled by layer 6 of 30",
+            "the source knows",
+            "the right way",
+            "“reeds”",
+        ):
+            expect(step).to_contain_text(words)
+            step.get_by_role("button", name="Next").click()
+        expect(step).to_contain_text("within noise")
     assert not any("queue/join" in address for address in requests)
 
     page.get_by_text("3. Inside").click()

@@ -8,11 +8,13 @@ from playwright.sync_api import expect
 from tests.browser.accessibility import expect_nothing_serious
 from tests.browser.gate import Gate
 from tests.browser.helpers import (
+    SCRIPTS,
     TABS,
     box,
     download,
     history,
     job_in,
+    leave,
     link_of,
     note_above,
     open_everything,
@@ -23,6 +25,7 @@ from tests.browser.helpers import (
     result,
     run,
     running_app,
+    turn_dark,
     upload,
 )
 from tests.browser.proxy import Proxy
@@ -35,6 +38,11 @@ CONTROLS_IN_SIGHT = """() => {
     .filter((control) => !control.closest(".tab-wrapper, .loop-grid"))
     .filter((control) => control.getBoundingClientRect().top < innerHeight)
     .map((control) => control.ariaLabel ?? control.textContent.trim());
+}"""
+SHOW_EVERY_ENTRY = """async (scripts) => {
+  const { entries } = await import(`${scripts}/history.js`);
+  const { panelKey, setContents } = await import(`${scripts}/panel-contents.js`);
+  for (const { id, kind } of entries.values()) setContents(panelKey(kind), { entry: id });
 }"""
 TERMS_OF_ART = ["alpha", "beta", "control", "held-out", "nats", "perplexity", "screen", "token"]
 
@@ -59,6 +67,7 @@ def test_the_first_screen_tells_the_whole_story_in_plain_words_with_ten_controls
     ):
         expect(page.locator(part)).to_be_in_viewport(ratio=1)
     expect(page.locator(".loop-grid .measured")).to_have_count(435)
+    assert not page.evaluate("'Plotly' in window")
     controls = page.evaluate(CONTROLS_IN_SIGHT)
     assert 5 < len(controls) <= 10, controls
     words = (page.locator("#masthead").inner_text() + page.locator("#work").inner_text()).lower()
@@ -68,6 +77,11 @@ def test_the_first_screen_tells_the_whole_story_in_plain_words_with_ten_controls
     expect(dot).to_have_css("animation-name", "none")
     page.emulate_media(reduced_motion="no-preference")
     expect(dot).to_have_css("animation-name", "travel")
+
+    page.emulate_media(reduced_motion="reduce")
+    expect_nothing_serious(page)
+    turn_dark(page)
+    expect_nothing_serious(page, only_colours=True)
 
 
 def test_the_slider_and_the_map_answer_with_no_server_and_a_comparison_catches_up(visit, real_app):
@@ -91,7 +105,7 @@ def test_the_slider_and_the_map_answer_with_no_server_and_a_comparison_catches_u
         expect(setting).to_contain_text(f"{source}→{destination} at")
         expect(recirculated_answer(page)).to_contain_text(previewed)
         press(job_in(page, "strengths"), "Stop")
-        page.close()
+        leave(page)
 
 
 def test_every_showcase_opens_with_no_job_and_what_is_opened_stays_open(visit, real_app):
@@ -110,10 +124,14 @@ def test_every_showcase_opens_with_no_job_and_what_is_opened_stays_open(visit, r
 
     press(page.locator("#masthead"), "Settings")
     result(page, "compare").get_by_text("details").first.click()
+    expect(result(page, "compare").locator(".bars")).to_be_visible()
     page.get_by_role("button", name="answer length").first.click()
+    for _ in ("open", "close"):
+        page.locator("#explorable-fold > button").click()
     reload(page)
     for part in ("#source", "#compare-panel .timing", "#max_new_tokens", ".chips.showcases"):
         expect(page.locator(part)).to_be_visible()
+    expect(page.locator("#start-explorable")).to_be_hidden()
 
 
 def test_a_model_with_no_recording_opens_on_a_labelled_one_while_it_loads(
@@ -139,20 +157,13 @@ def test_a_model_with_no_recording_opens_on_a_labelled_one_while_it_loads(
             expect(page.locator("#setting-in-brief-slot")).to_have_text(own_loop)
             expect(page.locator(".loop-grid .measured")).to_have_count(15)
             expect(page.locator("#first-screen .borrowed")).to_have_count(0)
-            page.close()
+            leave(page)
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_axe_finds_nothing_serious_on_the_first_screen(visit, real_app, scheme):
-    page = visit(real_app, color_scheme=scheme, newcomer=True)
-    expect_nothing_serious(page)
-
-
-@pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_axe_finds_nothing_serious_on_any_tab_with_every_kind_of_result_open(
-    visit, tiny_app, models, tmp_path, scheme
+    visit, tiny_app, models, tmp_path
 ):
-    page = visit(tiny_app, color_scheme=scheme)
+    page = visit(tiny_app, charts=True)
     sample = (SAMPLES / "history-v1.json").read_text("utf-8")
     (tmp_path / "all.json").write_text(sample.replace("tests/samples/model", models[0]), "utf-8")
     history(page)
@@ -161,17 +172,21 @@ def test_axe_finds_nothing_serious_on_any_tab_with_every_kind_of_result_open(
     expect_nothing_serious(page)
 
     page.keyboard.press("Escape")
-    page.evaluate("""async () => {
-      const scripts = `${gradio_config.root}/recirc/scripts`;
-      const { entries } = await import(`${scripts}/history.js`);
-      const { panelKey, setContents } = await import(`${scripts}/panel-contents.js`);
-      for (const { id, kind } of entries.values()) setContents(panelKey(kind), { entry: id });
-    }""")
+    page.evaluate(SHOW_EVERY_ENTRY, SCRIPTS)
+    expect_nothing_serious_on_each_tab(page)
+
+    turn_dark(page)
+    expect_nothing_serious_on_each_tab(page, only_colours=True)
+    history(page)
+    expect_nothing_serious(page, only_colours=True)
+
+
+def expect_nothing_serious_on_each_tab(page, **options):
     last_kinds = {tuple(names): kind for kind, names in TABS.items() if names != ["Compare"]}
     for kind in last_kinds.values():
         open_panel(page, kind)
         expect(result(page, kind)).to_be_visible()
-        expect_nothing_serious(page)
+        expect_nothing_serious(page, within="#tab", **options)
 
 
 @pytest.fixture

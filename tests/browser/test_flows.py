@@ -18,6 +18,7 @@ from tests.browser.helpers import (
     give_file,
     history,
     job_in,
+    leave,
     link_of,
     measured_cells,
     note_above,
@@ -57,7 +58,7 @@ COMES_TO_REST = """async () => {
 
 
 def test_an_empty_map_can_be_picked_measured_and_saved(visit, tiny_app, models, tmp_path):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     expect(page.locator("#model-slot")).to_contain_text("continues text")
     assert measured_cells(page) == 0
     click_cells(page, (5, 0), (4, 2))
@@ -118,7 +119,7 @@ def test_each_visitor_has_their_own_model(visit, tiny_app, models):
 
 
 def test_everything_needed_works_by_keyboard(visit, tiny_app):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     box(page, "model").press("Tab")
     box(page, "source").press("ArrowUp")
     expect_pair(page, 5, 2)
@@ -146,7 +147,7 @@ def test_everything_needed_works_by_keyboard(visit, tiny_app):
 
 
 def test_text_stays_text_everywhere_that_it_goes(visit, tiny_app, tmp_path):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     shown = compare(page, HOSTILE)
     assert "".join(shown.locator(".tokens .own").all_text_contents()) == HOSTILE
     hover_labels = read_chart(chart_in(page, "compare"), "plot.data[0].hovertext")
@@ -175,7 +176,7 @@ def test_arabic_runs_from_the_right(visit, tiny_app):
 def test_a_link_works_on_a_new_server_whose_first_screen_fills_in(
     visit, tiny_app, models, checkpoint, tmp_path
 ):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     switch_model(page, models[1])
     click_cells(page, (3, 0))
     box(page, "seed").fill("7")
@@ -185,7 +186,7 @@ def test_a_link_works_on_a_new_server_whose_first_screen_fills_in(
     link = link_of(page).removeprefix(tiny_app)
 
     with gated_app(tmp_path, checkpoint("phi"), models[1], RECIRC_IDLE_WORK="on") as address:
-        later = visit(address + link.replace("model=", "model=not-offered"))
+        later = visit(address + link.replace("model=", "model=not-offered"), charts=True)
         expect(later.locator("#notices")).to_contain_text("not offered here")
         expect(result(later, "map")).to_contain_text("A dot is an estimate")
 
@@ -198,11 +199,11 @@ def test_a_link_works_on_a_new_server_whose_first_screen_fills_in(
         press(later, "Undo")
         reload(later)
         expect(box(later, "prompt")).to_have_value("My own words")
-        later.close()
+        leave(later)
 
 
 def test_the_visitors_own_text(visit, tiny_app, tmp_path):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     page.get_by_label("start-of-text token").uncheck()
     open_panel(page, "score")
     choose(page, "score_budget", "512 tokens")
@@ -255,7 +256,7 @@ def test_an_upload_shows_what_was_read(visit, tiny_app, tmp_path):
 
 
 def test_the_strength_curve_and_the_search(visit, tiny_app):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     open_panel(page, "curve")
     expect(run(page, "curve").locator(".gtitle")).to_contain_text("4→2 at each strength")
     page.mouse.click(*point(chart_in(page, "curve"), 0.2, 0))
@@ -277,7 +278,7 @@ def test_the_strength_curve_and_the_search(visit, tiny_app):
 
 
 def test_a_page_at_rest_asks_for_no_frames(visit, tiny_app):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     assert page.evaluate(COMES_TO_REST)
     expect(compare(page, "Still drawn").locator(".bars")).to_be_visible()
     assert page.evaluate(COMES_TO_REST)

@@ -7,6 +7,7 @@ import pandas as pd
 from playwright.sync_api import expect
 
 from tests.browser.helpers import (
+    SCRIPTS,
     box,
     click_cells,
     compare,
@@ -29,9 +30,15 @@ IDBObjectStore.prototype.put = function (value, key) {
   return put.call(this, value, key);
 }"""
 
+FILL_THE_NOTICES = """async (scripts) => {
+  const { notify } = await import(`${scripts}/notices.js`);
+  for (const text of ["1", "2"]) notify(text, { lasting: true });
+  notify("The newest");
+}"""
+
 
 def test_results_are_kept_named_pinned_deleted_and_set_side_by_side(visit, tiny_app, tmp_path):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     click_cells(page, (5, 1))
     press(compare(page, "The first"), "Pin")
     click_cells(page, (3, 0))
@@ -67,18 +74,20 @@ def test_results_are_kept_named_pinned_deleted_and_set_side_by_side(visit, tiny_
     expect(note_above(page, "compare")).to_be_hidden()
 
 
-def test_an_example_that_replaces_a_typed_prompt_can_be_undone(visit, tiny_app):
+def test_a_replaced_prompt_can_be_undone_however_many_notices_follow(visit, tiny_app):
     page = visit(tiny_app)
     box(page, "prompt").fill("Half a thought")
     press(page, "A story")
     expect(result(page, "compare")).to_contain_text("lighthouse")
+    page.evaluate(FILL_THE_NOTICES, SCRIPTS)
+    expect(page.locator("#notices .notice")).to_contain_text(["Undo", "1", "2", "The newest"])
     press(page, "Undo")
     expect(box(page, "prompt")).to_have_value("Half a thought")
 
 
 def test_a_saved_run_opens_again_as_stored(visit, tiny_app, tmp_path):
-    page = visit(tiny_app)
-    later = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
+    later = visit(tiny_app, charts=True)
     click_cells(page, (5, 1))
     saved = download(compare(page, "Keep this one"), "Run (JSON)", tmp_path)
     saved.write_text(saved.read_text("utf-8").replace('"seed":0', f'"seed":{2**63 - 1}'), "utf-8")

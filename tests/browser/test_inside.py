@@ -26,7 +26,7 @@ from tests.experiments.test_inside import CLEAR, STORY
 
 
 def test_a_failed_meter_says_so_and_a_word_of_ones_own_goes_in_a_link(visit, tiny_app, tmp_path):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     open_panel(page, "meter")
     expect(run(page, "meter")).to_contain_text(re.compile("fails its check.*Try another", re.S))
     expect(result(page, "meter").locator("recirc-chart")).to_have_count(0)
@@ -53,7 +53,7 @@ def test_a_failed_meter_says_so_and_a_word_of_ones_own_goes_in_a_link(visit, tin
 
 
 def test_from_a_token_on_compare_to_its_ripple_and_its_lens(visit, tiny_app, models):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     switch_model(page, models[1])
     token = compare(page, STORY).locator(".own").nth(45)
     texts = page.locator("#compare-panel .own").all_text_contents()

@@ -19,6 +19,7 @@ from tests.browser.helpers import (
     free_port,
     job_in,
     job_row,
+    leave,
     measured_cells,
     note_above,
     open_panel,
@@ -64,14 +65,14 @@ def expect_work(page, model):
 
 
 def test_work_and_a_job_outlive_a_reload_and_a_switch_of_theme(visit, tiny_app, models, gate):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     work_on(page, models[1])
     gate.hold()
     start(page, "curve")
     expect(job_row(page, "curve")).to_contain_text("Held")
     reload(page)
     expect(job_row(page, "curve")).to_contain_text("Held")
-    page.locator("footer .settings").click()
+    page.get_by_role("button", name="Appearance").click()
     with page.expect_navigation():
         page.get_by_role("button", name="Dark").click()
     ready(page)
@@ -84,7 +85,7 @@ def test_work_and_a_job_outlive_a_reload_and_a_switch_of_theme(visit, tiny_app, 
 
 def test_a_network_cut_costs_nothing(visit, tiny_app, models, gate):
     with Proxy(tiny_app) as proxy:
-        page = visit(proxy.address)
+        page = visit(proxy.address, charts=True)
         work_on(page, models[1])
         gate.hold()
         with until_begun(page):
@@ -106,36 +107,37 @@ def test_a_network_cut_costs_nothing(visit, tiny_app, models, gate):
         expect(result(page, "curve").locator(".gtitle")).to_contain_text("3→0")
         expect_work(page, models[1])
         assert page.evaluate("window.neverReloaded")
-        page.close()
+        leave(page)
 
 
-@pytest.mark.parametrize("cut", [False, True], ids=["by a reload", "by a network cut"])
-def test_a_job_outlives_the_stream_that_began_it(visit, tiny_app, models, gate, cut):
-    page = visit(tiny_app)
+def test_a_job_outlives_the_stream_that_began_it(visit, tiny_app, models, gate):
+    page = visit(tiny_app, charts=True)
     work_on(page, models[1])
     streams = []
-    page.route("**/queue/data*", lambda route: streams.append(route), times=1)
-    gate.hold()
-    with page.expect_request("**/queue/data*"):
-        start(page, "curve")
-    expect(job_row(page, "curve")).to_contain_text("Held")
-    with page.expect_navigation():
-        if cut:
-            streams[0].abort()
-        else:
-            page.reload()
-    ready(page)
-    expect(job_row(page, "curve")).to_contain_text("Held")
-    gate.release()
-    expect(result(page, "curve").locator(".gtitle")).to_contain_text("3→0")
-    expect_work(page, models[1])
+    # A network cut makes Gradio reload the page.
+    for end_the_stream in (page.reload, lambda: streams[-1].abort()):
+        page.route("**/queue/data*", lambda route: streams.append(route), times=1)
+        open_panel(page, "curve")
+        earlier_results = int(re.sub(r"\D", "", page.locator("#open-history").inner_text()))
+        gate.hold()
+        with page.expect_request("**/queue/data*"):
+            start(page, "curve")
+        expect(job_row(page, "curve")).to_contain_text("Held")
+        with page.expect_navigation():
+            end_the_stream()
+        ready(page)
+        expect(job_row(page, "curve")).to_contain_text("Held")
+        gate.release()
+        expect(page.locator("#open-history")).to_have_text(f"History ({earlier_results + 1})")
+        expect(result(page, "curve").locator(".gtitle")).to_contain_text("3→0")
+        expect_work(page, models[1])
 
 
 def test_a_restart_loses_neither_results_nor_mixers_nor_training(visit, models, tmp_path):
     port = free_port()
     gate = Gate(tmp_path)
     with gated_app(tmp_path, *models, port=port) as address:
-        page = visit(address)
+        page = visit(address, charts=True)
         work_on(page, models[1])
         open_panel(page, "train")
         choose(page, "steps", "5")
@@ -170,7 +172,7 @@ def test_a_restart_loses_neither_results_nor_mixers_nor_training(visit, models, 
         open_panel(page, "curve")
         reload(page)
         expect_work(page, models[1])
-        page.close()
+        leave(page)
 
 
 # A visitor can run only two long jobs at once, so each group has no more.
@@ -185,7 +187,7 @@ def test_a_restart_loses_neither_results_nor_mixers_nor_training(visit, models, 
     ids=" ".join,
 )
 def test_a_switch_of_model_in_the_middle_of_each_kind_of_job(visit, tiny_app, models, gate, kinds):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     compare(page, "Before")
     # The server would keep a tour of the usual setting, and show it to other tests.
     box(page, "alpha").fill("0.11")
@@ -218,7 +220,7 @@ def test_a_switch_of_model_in_the_middle_of_each_kind_of_job(visit, tiny_app, mo
 
 
 def test_stop_ends_its_own_job_alone_and_marks_what_it_leaves(visit, tiny_app, gate):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     compare(page, "Finished")
     # No other test has left results for this strength in the cache.
     box(page, "alpha").fill("0.123")
@@ -258,7 +260,7 @@ def test_stop_ends_its_own_job_alone_and_marks_what_it_leaves(visit, tiny_app, g
 def test_loading_a_model_shows_and_overwrites_no_choice(
     visit, tiny_app, models, unloaded_model, gate
 ):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     compare(page, "Loaded")
     gate.hold()
     delayed_requests = []

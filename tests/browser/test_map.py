@@ -29,7 +29,7 @@ from tests.browser.helpers import (
 
 
 def test_a_screened_map_is_measured_click_by_click_and_stays_one_result(visit, tiny_app):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     start(page, "screen")
     expect(result(page, "map")).to_contain_text("A dot is an estimate")
     expect(result(page, "map")).to_contain_text("passed its check")
@@ -48,7 +48,7 @@ def test_a_screened_map_is_measured_click_by_click_and_stays_one_result(visit, t
 
 
 def test_a_click_picks_its_own_cell_however_soon_after_a_hover(visit, tiny_app):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     # With the clock stopped, Plotly's throttle sees every hover come right after the last.
     page.evaluate("() => { Date.now = () => 1_800_000_000_000; }")
     for source, destination in ((4, 1), (2, 0), (5, 3), (3, 2)):
@@ -57,7 +57,7 @@ def test_a_click_picks_its_own_cell_however_soon_after_a_hover(visit, tiny_app):
 
 
 def test_loops_are_added_moved_linked_and_removed(visit, tiny_app, models):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     click_cell(page, 4, 1)
     expect(page.locator("#diagram-slot svg")).to_contain_text("destination 1")
     press(page, "Add a loop")
@@ -88,7 +88,7 @@ def test_loops_are_added_moved_linked_and_removed(visit, tiny_app, models):
 
 
 def test_the_marks_of_a_small_models_map_have_the_sizes_of_those_in_its_key(visit, tiny_app):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     start(page, "map")
     expect(result(page, "map")).to_contain_text("Measured on")
     expect(job_in(page, "map")).to_have_count(0)

@@ -55,7 +55,7 @@ def paste_text(page, text):
 
 
 def test_a_map_holds_the_figures_of_one_text(visit, tiny_app):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     first, second = HELD_OUT_PASSAGES.texts[:2]
     paste_text(page, first)
     page.locator("#map_text").get_by_text("Your own text", exact=True).click()
@@ -87,7 +87,7 @@ CLICK_AT_THE_END = """() => document.addEventListener('recirc-job-ended', () => 
 
 
 def test_every_clicked_cell_is_measured_whenever_the_click_comes(visit, tiny_app, gate):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     screen(page)
     gate.hold()
     click_cells(page, (4, 1))
@@ -101,7 +101,7 @@ def test_every_clicked_cell_is_measured_whenever_the_click_comes(visit, tiny_app
 
 
 def test_a_waiting_cell_does_not_land_on_a_map_that_is_opened_meanwhile(visit, tiny_app, gate):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     screen(page)
     box(page, "alpha").fill("0.2")
     screen(page)

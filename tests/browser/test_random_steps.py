@@ -34,7 +34,9 @@ KINDS = ["compare", "map", "score", "curve"]
 
 # It waits and reads in one call, since a result that Undo brings back may arrive between two.
 RESULTS_ONCE_DRAWN = """() => {
-  const isDrawn = (chart) => chart.plot.layout?.width === chart.offsetWidth && !chart.due;
+  const isDrawn = (chart) => {
+    return chart.plot.layout?.width === chart.offsetWidth && chart.isDrawDue === false;
+  };
   const visible = (selector) => [...document.querySelectorAll(selector)].filter(e => e.offsetWidth);
   if (!visible('recirc-chart').every(isDrawn)) return false;
   return visible('recirc-panel .result').map((result) => {
@@ -209,7 +211,7 @@ class Walk:
 
 
 def test_random_steps(visit, tiny_app, models, gate):
-    page = visit(tiny_app)
+    page = visit(tiny_app, charts=True)
     walk = Walk(page, models, gate)
     box(page, "max_new_tokens").fill(str(ANSWER_TOKENS))
     walk.type_a_prompt()

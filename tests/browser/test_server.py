@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 from functools import partial
 from pathlib import Path
+from urllib.parse import urljoin
 
 import openai
 import pytest
@@ -16,10 +17,12 @@ from playwright.sync_api import expect
 from recirc_core import Loops, Recirculation
 from recirc_core.data.dataset import TUNING_PASSAGES
 from tests.browser.helpers import (
+    SCRIPTS,
     box,
     compare,
     free_port,
     job_in,
+    leave,
     link_of,
     open_panel,
     ready,
@@ -116,6 +119,19 @@ def test_the_score_endpoint_speaks_of_its_own_arguments(client):
         client.predict(None, **SETTING, api_name="/score")
 
 
+def test_a_browser_may_keep_the_scripts_but_never_the_page(tiny_app):
+    def lifetime(path):
+        with urllib.request.urlopen(urljoin(tiny_app, path)) as response:
+            return response.headers["Cache-Control"] or ""
+
+    page = urllib.request.urlopen(tiny_app).read().decode()
+    gradios_script = re.search(r"assets/[\w-]+\.js", page)[0]
+    assert f"{SCRIPTS}/main.js" in page
+    assert "immutable" in lifetime(gradios_script)
+    assert "immutable" in lifetime(f"{SCRIPTS}/main.js")
+    assert "max-age" not in lifetime("/")
+
+
 def test_neither_uploads_nor_the_servers_files_are_handed_out(visit, tiny_app, tmp_path):
     page = visit(tiny_app)
     open_panel(page, "score")
@@ -139,14 +155,14 @@ def test_a_zero_gpu_space_behind_a_login_and_a_proxy(visit, new_profile, checkpo
     # The runs are for a completion, for the comparison, and for the whole list.
     command = ["-m", "tests.zero_gpu", "--runs=3"]
     context = new_profile()
-    with running_app(tmp_path, command, **environment) as address:
+    with running_app(tmp_path, command, fresh=False, **environment) as address:
         assert status_of(f"{address}gradio_api/call/compare", {"data": ["Hello", 4, 1, 0.5]}) == 401
         assert status_of(f"{address}v1/completions", {"model": checkpoint(), "prompt": "A"}) == 401
         with openai.OpenAI(base_url=f"{address}v1", api_key="ada:open sesame") as client:
             stream = client.completions.create(model=checkpoint(), prompt="A", stream=True)
             assert [chunk.choices[0].finish_reason for chunk in stream][-1]
         context.request.post(f"{address}login", form={"username": "ada", "password": "open sesame"})
-        page = visit(address, context=context)
+        page = visit(address, context=context, charts=True)
         compare(page, "On the GPU")
         assert link_of(page).startswith("https://huggingface.co/spaces/own/app?v=1&")
 
@@ -179,7 +195,7 @@ def test_a_zero_gpu_space_behind_a_login_and_a_proxy(visit, new_profile, checkpo
             reply = context.request.post(f"{address}recirc/holds?login={login}", data={"path": ""})
             assert reply.status == status
         assert status_of(f"{address}recirc/hello", {"": ""}) == 401
-        page.close()
+        leave(page)
 
 
 def test_the_endpoints_take_their_arguments_in_the_released_order(client):

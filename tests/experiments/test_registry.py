@@ -2,13 +2,13 @@
 
 import importlib
 import pickle
-import subprocess
 import sys
 from unittest import mock
 
 import pytest
 
 from recirc_core.registry.experiment import all_experiments, type_and_help
+from tests.forking import output_of
 
 SLOW_PACKAGES = ["datasets", "lm_eval", "textblob"]
 LIST_IMPORTED = f"""
@@ -36,9 +36,8 @@ def test_an_option_has_the_help_of_its_annotation_and_none_if_it_is_no_flag():
 
 
 @pytest.mark.slow
-def test_slow_imports_wait_until_they_are_asked_for():
-    imported = subprocess.check_output([sys.executable, "-c", LIST_IMPORTED], text=True)
-    assert imported.strip() == "[]"
+def test_slow_imports_wait_until_they_are_asked_for(tmp_path):
+    assert output_of(["-c", LIST_IMPORTED], tmp_path).strip() == "[]"
 
 
 @pytest.mark.slow

@@ -40,7 +40,7 @@ def kernels_in(stack):
 
 
 def save_in(dtype, folder, family="gemma3", **changes):
-    tiny.build(family, **changes).to(dtype).save_pretrained(folder)
+    tiny.build(family, all_digits=True, **changes).to(dtype).save_pretrained(folder)
     return str(folder)
 
 
@@ -104,12 +104,13 @@ def test_a_16_bit_checkpoint_takes_half_the_room_and_keeps_float32_where_it_is_t
     assert choose_precision(wide, CPU, "auto", room=half) == (torch.bfloat16, half)
 
 
-def test_a_config_that_claims_16_bits_rounds_nothing(tmp_path, model):
+def test_a_config_that_claims_16_bits_rounds_nothing(tmp_path):
     config = read_config(save_in(torch.float32, tmp_path))
+    expected = load(str(tmp_path), "cpu").token_losses(SHORT_TEXT, SETTING)
     config.dtype = torch.bfloat16
     config.save_pretrained(tmp_path)
     losses = load(str(tmp_path), "cpu").token_losses(SHORT_TEXT, SETTING)
-    assert torch.equal(losses, model.token_losses(SHORT_TEXT, SETTING))
+    assert torch.equal(losses, expected)
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,15 @@ import re
 import lxml.html
 import pytest
 
+from recirc_core import Loops, Recirculation
 from recirc_core.present import spans
 from recirc_core.present.glossary import explained
 from recirc_core.present.templates import render
 from recirc_core.results.answers import Answer, Answers
 from recirc_core.results.runs import Run
 from tests.release.record import SAMPLES
+
+CONVEX = Recirculation(4, 1, 0.15, "convex", ramp=10)
 
 
 def texts_of(html, class_name):
@@ -40,3 +43,15 @@ def test_a_term_is_explained_once_and_the_rest_stays_text():
     html = explained("<b>Nats, more nats, and BOS in nature")
     assert re.findall(r">(\w+)</dfn>", html) == ["Nats", "BOS"]
     assert html.startswith("&lt;b&gt;")
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        (CONVEX, "Loop 4→1 at strength 0.15"),
+        (Loops([CONVEX], passes=2), "Loop 4→1 at strength 0.15, with 2 extra passes"),
+        (Loops([CONVEX, Recirculation(3, 2, 0.1)]), "2 loops together"),
+    ],
+)
+def test_a_setting_in_brief_has_no_term_of_art(setting, words):
+    assert " ".join(render("page.setting_in_brief", setting).split()) == words

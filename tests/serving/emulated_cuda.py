@@ -3,7 +3,6 @@
 The arguments are the model's folder and the file of jobs.
 """
 
-import gc
 import json
 import os
 import pickle
@@ -12,7 +11,6 @@ from pathlib import Path
 
 
 def main(model_folder, jobs_file):
-    gc.disable()  # The imports below are much quicker without it.
     import torch
 
     # `spaces` replaces these two, and a build for the CPU has neither.

@@ -4,8 +4,6 @@ import itertools
 import json
 import multiprocessing
 import pickle
-import subprocess
-import sys
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -31,9 +29,9 @@ from recirc_core.results.requests import Request
 from recirc_core.serving import gpu_worker
 from recirc_core.storage.cache import DiskCache, MemoryCache
 from recirc_core.training.config import MixerConfig, train_config
-from tests.browser.helpers import APP
 from tests.experiments.answer_maps.helpers import asking
 from tests.experiments.finding.test_find import OPTIONS, sums
+from tests.forking import output_of
 from tests.release.record import differences
 from tests.serving.helpers import REQUEST, SETTING, changes_by_pair
 from tests.serving.small_jobs import KINDS, small_job
@@ -294,8 +292,8 @@ def test_under_the_platforms_cuda_emulation_no_tensor_is_on_the_wrong_device(
         small_job("ripple", mixer),
     ]
     (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
-    command = [sys.executable, "-m", "tests.serving.emulated_cuda", checkpoint(), tmp_path / "jobs"]
-    results = json.loads(subprocess.check_output(command, cwd=APP.parent))
+    command = ["-m", "tests.serving.emulated_cuda", checkpoint(), tmp_path / "jobs"]
+    results = json.loads(output_of(command, tmp_path))
 
     def may_differ(path):
         # An accelerator takes larger chunks, so its rounds are not the CPU's.

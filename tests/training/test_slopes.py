@@ -14,7 +14,7 @@ from tests import tiny
 from tests.definition import largest_error
 
 IDS = torch.tensor([tiny.random_ids(tiny.WINDOW + 4)])
-STEP = 2**-9
+STEP = 2**-10
 
 # A pair is a source and a destination. One whose two are equal stands for the no-feedback control.
 EVERY_PAIR = [

@@ -11,6 +11,7 @@ from recirc_core.serving.catalog import Catalog
 from recirc_core.serving.service import Service
 from recirc_core.ui.feature import all_features
 from recirc_core.ui.page import Page
+from recirc_core.ui.server.browser_cache import scripts_folder
 from recirc_core.ui.server.routes import private_routes
 
 SCRIPTS = bundled("assets") / "scripts"
@@ -42,7 +43,8 @@ def test_every_feature_with_a_result_has_a_tab_and_every_named_script_is_served(
         assert bool(feature["tabs"]) == feature["hasResult"], kind
         assert set(feature["largeControls"]) <= hello["labels"].keys()
         if feature["script"]:
-            assert client.get(f"/recirc/scripts/features/{feature['script']}").status_code == 200
+            address = f"/recirc/{scripts_folder()}/features/{feature['script']}"
+            assert client.get(address).status_code == 200
 
 
 def test_the_subtabs_come_in_the_order_of_their_sections(hello):
@@ -95,3 +97,14 @@ def test_a_call_that_fails_replies_with_a_problem(client, route, arguments, prob
 def test_a_page_of_another_login_is_refused(client):
     assert client.post("/recirc/holds?login=", json={"path": ""}).json() == {"value": False}
     assert client.post("/recirc/holds?login=ada", json={"path": ""}).status_code == 401
+
+
+def test_a_changed_script_is_served_from_another_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("recirc_core.ui.server.browser_cache.bundled", lambda name: tmp_path)
+    script = tmp_path / "scripts" / "features" / "one.js"
+    script.parent.mkdir(parents=True)
+    folders = []
+    for text in ("let a;", "let b;", "let a;"):
+        script.write_text(text)
+        folders.append(scripts_folder.__wrapped__())
+    assert folders[0] == folders[2] != folders[1]

@@ -51,7 +51,8 @@ def blank_figure(*traces: Any) -> go.Figure:
         "automargin": True,
         "title_standoff": 6,
     }
-    return go.Figure(traces).update_layout(
+    # Without a layout of its own, the figure would first spend 10 ms on Plotly's default template.
+    layout = go.Layout(
         template="none",
         paper_bgcolor=_TRANSPARENT,
         plot_bgcolor=_TRANSPARENT,
@@ -62,6 +63,7 @@ def blank_figure(*traces: Any) -> go.Figure:
         hoverlabel={"bgcolor": _HOVER_BACKGROUND, "font_color": "white", "bordercolor": GREY},
         legend={"bgcolor": _TRANSPARENT, "font_size": 11},
     )
+    return go.Figure(traces, layout)
 
 
 def colour_of(change: float) -> str:

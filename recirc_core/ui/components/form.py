@@ -58,6 +58,7 @@ class Form:
         self._tab_groups: dict[str, gr.Tabs] = {}
         self._tabs: dict[str, list[gr.Tab]] = {}
         self._current_tabs: dict[str, str] = {}  # those that are being laid out, by group
+        self._jobs_of_buttons: dict[str, tuple[str, dict[str, bool]]] = {}  # by element id
         self._start_events: list[tuple[Any, str]] = []  # each with the script that it runs
 
     def add(
@@ -128,7 +129,7 @@ class Form:
         with gr.Tabs(elem_id=group) as self._tab_groups[group]:
             for label, lay_out in lay_outs.items():
                 self._current_tabs[group] = label
-                with gr.Tab(label, id=label, render_children=True) as tab:
+                with gr.Tab(label, id=label) as tab:
                     lay_out()
                 self._tabs[group].append(tab)
         del self._current_tabs[group]
@@ -148,14 +149,14 @@ class Form:
         name = flag or kind
         button = gr.Button(label, variant=variant, elem_id=f"start-{name}", **options)
         self.buttons[f"start_{name}"] = button
-        self.start_on(button.click, kind, flag)
-
-    def start_on(self, event: Any, kind: str, flag: str = "") -> None:
-        """Start a feature's job on a component's event, such as `box.submit`."""
         self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
         overrides = {flag: True} if flag else {}
-        script = f"() => recirc.start('{kind}', {json.dumps(overrides)})"
-        self._start_events.append((event, script))
+        self._jobs_of_buttons[f"start-{name}"] = (kind, overrides)
+
+    def start_on(self, event: Any, kind: str) -> None:
+        """Start a feature's job on a component's event, such as `box.submit`."""
+        self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
+        self._start_events.append((event, f"() => recirc.start('{kind}')"))
 
     def started_by_script(self, kind: str) -> None:
         """Note that a feature's jobs belong to these tabs, wherever any button of its stands."""
@@ -164,6 +165,11 @@ class Form:
     def describe(self) -> dict[str, Any]:
         """Return all that the scripts need to know of the controls. They keep it in `app`."""
         tab_menus = {group: [tab.id for tab in tabs] for group, tabs in self._tabs.items()}
+        text_boxes = [
+            name
+            for name, control in self._controls.items()
+            if isinstance(control, gr.Textbox) and name not in self._number_steps
+        ]
         previews = {
             name: {"sources": preview.sources, "options": preview.options}
             for name, preview in self.previews.items()
@@ -171,11 +177,13 @@ class Form:
         return {
             "defaults": self._defaults,
             "labels": self._names_in_sentences,
+            "textBoxes": text_boxes,
             "drafts": self._drafts,
             "undoable": self._undoable,
             "steps": self._number_steps,
             "menus": self.menus | tab_menus,
             "buttons": {name: button.value for name, button in self.buttons.items()},
+            "jobsOfButtons": self._jobs_of_buttons,
             "folds": list(self._folds),
             "previews": previews,
         }
@@ -184,16 +192,14 @@ class Form:
         """Connect every component to the scripts, which redraw them through `bridge`.
 
         No event here reaches the server, so a click is answered at once however busy that is.
+        The scripts hear text boxes, buttons and folds by themselves, since Gradio's time to open
+        the page grows with its components times its events.
         """
         self._wire_controls()
         for event, script in self._start_events:
             _run_in_browser(event, script)
         for menu in self._shortcut_menus.values():
             _run_in_browser(menu.input, "(values) => recirc.set(JSON.parse(values))", inputs=menu)
-
-        for name, fold in self._folds.items():
-            _run_in_browser(fold.expand, f"() => recirc.setFold('{name}', true)")
-            _run_in_browser(fold.collapse, f"() => recirc.setFold('{name}', false)")
 
         components = self._controls | self._shortcut_menus | self.buttons
         components |= self._tab_groups | self._folds
@@ -202,10 +208,9 @@ class Form:
 
     def _wire_controls(self) -> None:
         for name, control in self._controls.items():
-            if name in self._number_steps:
-                continue  # number-boxes.js listens to these itself.
-            # Files and text boxes report some input, such as a paste, only as a change.
-            event = control.change if isinstance(control, gr.File | gr.Textbox) else control.input
+            if isinstance(control, gr.Textbox):
+                continue
+            event = control.change if isinstance(control, gr.File) else control.input
             script = f"(value) => recirc.entered({{ {name}: value }})"
             _run_in_browser(event, script, inputs=control)
         for group, tabs in self._tabs.items():

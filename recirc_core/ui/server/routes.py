@@ -26,6 +26,7 @@ from recirc_core.serving.service import Service
 from recirc_core.storage.files import first_problem
 from recirc_core.ui.feature import all_features
 from recirc_core.ui.gradio_internals import login_of
+from recirc_core.ui.server.browser_cache import scripts_folder
 from recirc_core.ui.server.calls import Calls
 
 # A page that asks about its jobs holds a thread while it waits. So each route has threads of its
@@ -45,7 +46,7 @@ def private_routes(service: Service, calls: Calls) -> Mount:
         for call in feature.calls:
             _add_call(router, call, service)
     router.add_route("/plotly.min.js", _plotly)
-    router.mount("/scripts", _Scripts(directory=bundled("assets") / "scripts"))
+    router.mount(f"/{scripts_folder()}", StaticFiles(directory=bundled("assets") / "scripts"))
     return Mount("/recirc", router)
 
 
@@ -124,12 +125,3 @@ def _first_fault(error: RequestValidationError) -> str:
 
 def _plotly(_: Request) -> Response:
     return FileResponse(PLOTLY, headers={"Cache-Control": f"max-age={_DAY_SECONDS}"})
-
-
-class _Scripts(StaticFiles):
-    """Files that a browser checks each time, so that it never mixes two releases' scripts."""
-
-    def file_response(self, *arguments: Any, **options: Any) -> Response:
-        response = super().file_response(*arguments, **options)
-        response.headers["Cache-Control"] = "no-cache"
-        return response

@@ -5,6 +5,7 @@ That is the model's state, the setting, and whatever each feature adds, such as 
 
 import json
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any
 
 from recirc_core.engine import as_intervention
@@ -16,9 +17,10 @@ from recirc_core.present.control_values import (
     values_with_another_loop,
 )
 from recirc_core.present.templates import problem, render
+from recirc_core.results.history import Entry
 from recirc_core.results.mixers import MixerCard
 from recirc_core.results.stored_settings import NamedSetting
-from recirc_core.serving.catalog import ModelInfo, fits_model
+from recirc_core.serving.catalog import Catalog, ModelInfo, fits_model
 from recirc_core.setting_parser import parse_loops
 from recirc_core.settings import MAX_LOOPS, FixedSetting, loops_of
 from recirc_core.ui.controls import ControlValues
@@ -30,6 +32,7 @@ NamedMixer = tuple[str, MixerCard]
 _OWN_SETTING = "Your own setting"
 _NEEDS_MENDING = "The loop can't run. Open Settings to see why."
 _NO_VALUES = "{}"  # Choosing it in the menu of presets changes no control.
+_STORED_DRAWINGS_KEPT = 64
 
 
 def page_status(
@@ -70,15 +73,24 @@ def _stored_results(
     controls: ControlValues, known_ids: Collection[str]
 ) -> dict[str, dict[str, Any]]:
     """Return a model's ready-made results, by feature. A known one comes as its id alone."""
-    stored = {}
+    stored: dict[str, dict[str, Any]] = {}
     for kind, feature in all_features().items():
         entry = feature.stored(controls) if feature.stored else None
         if entry is None:
             continue
         stored[kind] = {"id": entry.id}
         if entry.id not in known_ids:
-            stored[kind] |= entry_with_html(controls.service.catalog, entry)
+            undated = entry.model_dump_json(exclude={"created"})
+            html = _stored_html(controls.service.catalog, undated)
+            stored[kind] |= {"entry": entry, "html": html}
     return stored
+
+
+@lru_cache(maxsize=_STORED_DRAWINGS_KEPT)
+def _stored_html(catalog: Catalog, entry_json: str) -> str:
+    """Draw a ready-made result, once for all visitors."""
+    html: str = entry_with_html(catalog, Entry.model_validate_json(entry_json))["html"]
+    return html
 
 
 def _model_slots(controls: ControlValues) -> dict[str, str]:
