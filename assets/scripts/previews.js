@@ -23,15 +23,17 @@ function wirePreview(name, { sources, options }) {
     if (isCurrent) fillSlots({ [`${name}-preview`]: html });
   }
 
-  function drawSoon() {
+  function drawAfter(milliseconds) {
     clearTimeout(timer);
     timer = setTimeout(() => {
       draw().catch((error) => notify(error.message, { problem: true }));
-    }, TYPING_PAUSE_MILLISECONDS);
+    }, milliseconds);
   }
 
   watchControls((changedNames) => {
-    if (changedNames.some((changedName) => controlNames.includes(changedName))) drawSoon();
+    const isAffected = changedNames.some((changedName) => controlNames.includes(changedName));
+    if (isAffected) drawAfter(TYPING_PAUSE_MILLISECONDS);
   });
-  drawSoon();
+  // A late preview would push down the buttons below it, just as the visitor aims at one.
+  drawAfter(0);
 }

@@ -198,6 +198,7 @@ def test_a_blind_vote_by_keyboard_survives_a_reload_and_ends_in_a_report(page):
     page.keyboard.press("ArrowDown")  # This scrolls, and is no vote.
     reload(page)
     expect(vote).to_contain_text("Pair 2")
+    expect(page.locator("#list-preview-slot")).to_contain_text("zebra")
     vote.get_by_role("button", name="A tie").dblclick(delay=150)
     expect(vote).to_contain_text("Pair 3")
     expect(vote.locator(".ballot:focus-within")).to_be_visible()

@@ -24,6 +24,7 @@ from tests.browser.helpers import (
     measured_cells,
     open_panel,
     press,
+    ready,
     reload,
     result,
     run,
@@ -306,5 +307,6 @@ def test_the_server_keeps_a_mixer_until_it_is_collected_and_nothing_of_a_forgott
         press(page, "Forget everything")
         with page.expect_navigation():
             press(page, "Yes, forget it all")
+        ready(page)
         assert cached_values(tmp_path)[0] == theirs
         assert not any(map(Path.is_file, uploads.glob("*/diary.txt")))
