@@ -52,8 +52,10 @@ class Scheduler:
         self._queues: dict[Priority, list[Job[Any]]] = {
             priority: [] for priority in get_args(Priority)
         }
+        # The jobs that are giving way to quick ones, in the order in which they will get a turn.
+        self._held_back: list[Job[Any]] = []
         self._held_back_until = 0.0
-        # This guards both, and is notified whenever a job leaves its queue.
+        # This guards all three, and is notified whenever a job leaves its queue.
         self._changed = threading.Condition()
 
     def call(self, function: Callable[[], Result]) -> Result:
@@ -90,6 +92,8 @@ class Scheduler:
         finally:
             with self._changed:
                 queue.remove(job)
+                if job in self._held_back:
+                    self._held_back.remove(job)
                 self._changed.notify_all()
             # The job may be in mid-turn, so the worker closes it. That fails only at shutdown.
             with suppress(RuntimeError):
@@ -110,7 +114,7 @@ class Scheduler:
         progress = Progress("Starting")
         awaits_result = True
         while True:
-            if priority in _NEVER_HELD_BACK or self._give_way_to_quick_jobs():
+            if priority in _NEVER_HELD_BACK or self._give_way_to_quick_jobs(job):
                 turn = self._worker.submit(_turn, job, self._turn_seconds(priority), awaits_result)
                 while not wait([turn], timeout=_LONGEST_SILENCE_SECONDS).done:
                     yield progress
@@ -127,15 +131,20 @@ class Scheduler:
             return TURN_SECONDS
         return TURN_SECONDS / min(len(self._queues["quick"]), RUNNING_WITH_SHARED_STEPS)
 
-    def _give_way_to_quick_jobs(self) -> bool:
+    def _give_way_to_quick_jobs(self, job: Job[Any]) -> bool:
         """Wait while quick jobs run, for a turn's time at most. Return whether to take a turn."""
 
         def may_take_turn() -> bool:
-            return not self._queues["quick"] or time.monotonic() >= self._held_back_until
+            if not self._queues["quick"]:
+                return True
+            return job is self._held_back[0] and time.monotonic() >= self._held_back_until
 
         with self._changed:
+            if job not in self._held_back:
+                self._held_back.append(job)
             if not self._changed.wait_for(may_take_turn, TURN_SECONDS):
                 return False
+            self._held_back.remove(job)
             self._held_back_until = time.monotonic() + LONG_JOBS_PAUSE_SECONDS
             return True
 

@@ -29,6 +29,7 @@ def shrink_budgets():
         "recirc_core.experiments.maps.tune.MORE_TEXT": 2,
         "recirc_core.experiments.train.PAGE_HELD_OUT_TOKENS": 300,
         "recirc_core.experiments.inside.tour.SCORED_TOKENS": 300,
+        "recirc_core.serving.scheduler.LONG_JOBS_PAUSE_SECONDS": 0.2,
         "recirc_core.ui.features.compare.PAGE_ANSWER_TOKENS": 12,
         "recirc_core.ui.features.judge.DEFAULT_LIST_ANSWER_TOKENS": 12,
         "recirc_core.ui.features.score._DEFAULT_TOKENS": 512,

@@ -6,13 +6,19 @@ import os
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from recirc_core.errors import Busy
 from recirc_core.jobs import Progress
-from recirc_core.serving.scheduler import LONGEST_QUEUE, RUNNING_PER_QUEUE, Scheduler
+from recirc_core.serving.scheduler import (
+    LONG_JOBS_PAUSE_SECONDS,
+    LONGEST_QUEUE,
+    RUNNING_PER_QUEUE,
+    Scheduler,
+)
 from tests.serving.helpers import PATIENCE_SECONDS
 
 
@@ -64,6 +70,24 @@ def test_long_jobs_give_way_to_quick_ones(monkeypatch):
     assert [next(long), next(long)] == [reached, reached]
     quick.close()
     assert any(progress != reached for progress in itertools.islice(long, 50))
+
+
+def test_the_job_that_was_held_back_first_gets_the_next_turn(monkeypatch):
+    now = 0
+    monkeypatch.setattr("recirc_core.serving.scheduler.time", Mock(monotonic=lambda: now))
+    monkeypatch.setattr("recirc_core.serving.scheduler.TURN_SECONDS", 0)
+    monkeypatch.setattr("recirc_core.serving.scheduler._LONGEST_SILENCE_SECONDS", PATIENCE_SECONDS)
+    scheduler = Scheduler()
+    quick = scheduler.run(counting(), "quick")
+    next(quick)
+    eager, patient, stopped = (scheduler.run(counting()) for _ in range(3))
+    assert [next(job).label for job in (eager, stopped, patient)] == ["0", "Starting", "Starting"]
+    stopped.close()
+
+    now += LONG_JOBS_PAUSE_SECONDS
+    assert [next(job).label for job in (eager, patient)] == ["0", "0"]
+    now += LONG_JOBS_PAUSE_SECONDS
+    assert [next(job).label for job in (patient, eager)] == ["0", "1"]
 
 
 def test_a_first_result_ends_its_turn_and_later_ones_do_not(monkeypatch):
