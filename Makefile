@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Two test processes share the cores, so neither may compute on several.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
 # The tests start Python many times, and each start would otherwise compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,10 +15,10 @@ demo: .venv/installed
 	$(BIN)/recirc explorable --demo --out demo.html
 
 quick: .venv/installed-dev test-scripts
-	$(PYTEST) -m 'not slow' --ignore tests/browser
+	$(PYTEST) --dist worksteal -m 'not slow' --ignore tests/browser
 
 test: .venv/installed-dev .venv/node_modules/axe-core browser test-scripts
-	$(PYTEST)
+	$(PYTEST) --dist loadgroup
 
 test-scripts:
 	node --test tests/scripts/*.test.js

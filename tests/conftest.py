@@ -1,6 +1,5 @@
 """Fixtures that all tests share: tiny models, a command line, a Hub and a server."""
 
-import gc
 import json
 from functools import cache
 
@@ -28,11 +27,6 @@ from tests.hub import serving_models
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
-
-
-def pytest_collection_finish():
-    # The imported modules are never garbage, yet every full collection would go through them.
-    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -39,12 +39,17 @@ def assert_cells_are_what_compare_gives(context, found, pairs):
     assert max(abs(cell_at(found, *pair).margin_change) for pair in pairs) > 0.03
 
 
+@pytest.mark.slow
 def test_every_cell_has_the_margin_and_the_answer_that_compare_gives(context):
     found = mapped(context)
     pairs = [(cell.source, cell.destination) for cell in found.cells]
     assert len(pairs) == 15
     assert_cells_are_what_compare_gives(context, found, pairs)
     assert len({cell.answer for cell in found.cells}) > 2
+
+
+def test_the_longest_band_and_a_short_one_are_what_compare_gives(context):
+    assert_cells_are_what_compare_gives(context, mapped(context), SOME_PAIRS[:2])
 
 
 @pytest.mark.slow
