@@ -185,7 +185,7 @@ class Chart extends HTMLElement {
   }
 
   drawIfResized() {
-    if (this.widthOnShow !== this.drawnWidth) this.drawSoon();
+    if (this.visibleWidth !== this.drawnWidth) this.drawSoon();
   }
 
   /** Draws the figure on the next frame, once however often this is called before then. */
@@ -195,15 +195,16 @@ class Chart extends HTMLElement {
     if (!window.Plotly) this.reserveHeight();
     await new Promise(requestAnimationFrame);
     // Plotly is over a megabyte, which a visitor who opens no chart need not fetch.
-    if (this.widthOnShow > 0) await loadPlotly();
+    if (this.visibleWidth > 0) await loadPlotly();
     this.isDrawDue = false;
     // The resize observer draws a hidden chart when it comes into sight.
-    this.drawnWidth = this.widthOnShow;
+    this.drawnWidth = this.visibleWidth;
     if (this.drawnWidth > 0) await this.draw();
   }
 
-  /** The width in pixels, or zero while hidden. A closed fold's content has a width of its own. */
-  get widthOnShow() {
+  /** The width in pixels, or zero while hidden. */
+  get visibleWidth() {
+    // A closed fold hides its content, yet that keeps its `offsetWidth`.
     return this.closest("details:not([open])") ? 0 : this.offsetWidth;
   }
 

@@ -99,6 +99,7 @@ async function followLink() {
 
 /** Leaves only what says how to show the page, or a reload would undo what the visitor does next. */
 function removeLinkFromAddress(query) {
+  // Gradio's own parameters, such as "__theme", begin with two underscores.
   const kept = [...query].filter(([name]) => name.startsWith("__") || name === "embed");
   const search = kept.length ? `?${new URLSearchParams(kept)}` : "";
   history.replaceState(null, "", location.pathname + search);

@@ -80,7 +80,7 @@ class LMHead:
         softmax = _SlicedSoftmax(hidden, targets, len(self.projections), temperatures, top)
         for number, logits in enumerate(self.logits_by_slice(hidden)):
             softmax.add_slice(number, logits)
-            yield 0
+            yield 0  # The job can pause here, though no token is finished yet.
         return softmax.predictions()
 
     def logits_by_slice(self, hidden: Tensor) -> Iterator[Tensor]:

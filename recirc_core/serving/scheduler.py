@@ -34,6 +34,8 @@ SERVER_IS_BUSY = "The server is busy. Your input is kept: please try again in a 
 _NEVER_HELD_BACK = ("quick", "loading")
 # A job reports at least this often, even while its turn is still to come, so that it can stop.
 _LONGEST_SILENCE_SECONDS = 3 * TURN_SECONDS
+# After this long a held-back job's turn passes to the next, since idle work may never ask for it.
+_SECONDS_TO_CLAIM_A_TURN = 2 * TURN_SECONDS
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,8 @@ class Scheduler:
         def may_take_turn() -> bool:
             if not self._queues["quick"]:
                 return True
-            return job is self._held_back[0] and time.monotonic() >= self._held_back_until
+            jobs_ahead = self._held_back.index(job)
+            return time.monotonic() >= self._held_back_until + jobs_ahead * _SECONDS_TO_CLAIM_A_TURN
 
         with self._changed:
             if job not in self._held_back:

@@ -72,7 +72,7 @@ def test_long_jobs_give_way_to_quick_ones(monkeypatch):
     assert any(progress != reached for progress in itertools.islice(long, 50))
 
 
-def test_the_job_that_was_held_back_first_gets_the_next_turn(monkeypatch):
+def test_held_back_jobs_get_their_turns_in_rotation_and_an_absent_one_blocks_none(monkeypatch):
     now = 0
     monkeypatch.setattr("recirc_core.serving.scheduler.time", Mock(monotonic=lambda: now))
     monkeypatch.setattr("recirc_core.serving.scheduler.TURN_SECONDS", 0)
@@ -88,6 +88,10 @@ def test_the_job_that_was_held_back_first_gets_the_next_turn(monkeypatch):
     assert [next(job).label for job in (eager, patient)] == ["0", "0"]
     now += LONG_JOBS_PAUSE_SECONDS
     assert [next(job).label for job in (patient, eager)] == ["0", "1"]
+
+    # Nobody asks `patient` for its turn any more, as happens to idle work when a visitor comes.
+    now += 2 * LONG_JOBS_PAUSE_SECONDS
+    assert next(eager).label == "2"
 
 
 def test_a_first_result_ends_its_turn_and_later_ones_do_not(monkeypatch):

@@ -70,7 +70,9 @@ def largest_batch(model: Model, probe: Probe) -> int:
 
 def read_sides(context: Context, probe: Probe, sides: Sequence[Side]) -> Steps[list[Reading]]:
     """Return a reading for each side. Each is cached, and the work reported is sides finished."""
-    keys = {side: context.key(side, "exact", "reading", probe) for side in sides}
+    # The pattern decides where an answer is cut, so another pattern gives another reading.
+    what = ("reading", probe, SENTENCE_END.pattern)
+    keys = {side: context.key(side, "exact", *what) for side in sides}
     entries = {side: context.cache.get(key) for side, key in keys.items()}
     readings = {
         side: Reading(float(entry["margin"]), entry["ids"].tolist())

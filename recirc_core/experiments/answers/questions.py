@@ -44,7 +44,10 @@ class ListJob:
         return prompt_list
 
     def check_model(self, chats: bool) -> None:
-        """Refuse the list if every question needs a chat template and `chats` is False."""
+        """Refuse the list if every question needs a chat template and `chats` is False.
+
+        A question needs one if it has a system prompt, or earlier turns of a conversation.
+        """
         all_need_template = all(
             question.system or question.messages or self.base_request.earlier
             for question in self.questions

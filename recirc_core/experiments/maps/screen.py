@@ -45,7 +45,7 @@ class WindowSlopes:
     def first(self, count: int) -> "WindowSlopes":
         """Return the slopes of the first `count` windows."""
         tokens = sum(len(window.ids) for window in self.windows[:count])
-        return WindowSlopes(self.windows.first(tokens), self.sums[:count])
+        return WindowSlopes(self.windows.first(tokens=tokens), self.sums[:count])
 
     def predicted(self, setting: FixedSetting, feedback: bool = True) -> float:
         """Return the change in the mean loss under a setting, to first order.
@@ -152,7 +152,8 @@ def _slopes_of(context: Context, window: Window, ramp: int) -> Steps[Losses]:
     def compute() -> Steps[Tensor]:
         return loss_slopes(context.model.stack, context.model.tensor(window.ids), ramp)
 
-    key = context.key(None, "auto", "slopes", ramp, list(window.ids))
+    plain_side = None  # Slopes are taken at strength zero, with no intervention.
+    key = context.key(plain_side, "auto", "slopes", ramp, list(window.ids))
     slopes = yield from context.cached(key, compute)
-    check_finite(slopes, None)
+    check_finite(slopes, plain_side)
     return slopes.double().numpy()
