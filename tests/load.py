@@ -91,6 +91,15 @@ def time_clicks_on_the_map(page):
     return seconds
 
 
+def wait_for_clicked_cells(page):
+    """Each cell is measured by a job of its own, and between two of them no job is on show."""
+    while True:
+        expect(job_row(page, "map")).to_have_count(0)
+        page.wait_for_timeout(1000)
+        if job_row(page, "map").count() == 0:
+            return
+
+
 def crowd(address, models, page):
     """Have many visitors compare at once, and count who got what they would have got alone.
 
@@ -118,8 +127,7 @@ def crowd(address, models, page):
         leaving_tab.close()
         clicks = time_clicks_on_the_map(page)
 
-    # Each click has asked for its cell to be measured.
-    expect(job_row(page, "map")).to_have_count(0)
+    wait_for_clicked_cells(page)
 
     counts = {"as alone": 0, "stopped": 0, "busy": 0, "wrong": 0}
     for number, outcome in enumerate(outcomes):
