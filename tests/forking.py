@@ -19,6 +19,7 @@ import psutil
 
 ROOT = Path(__file__).parents[1]
 
+_LONGEST_RUN_SECONDS = 300
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.preloaded"])
 
@@ -49,7 +50,7 @@ def output_of(arguments, folder, cwd=ROOT, **environment):
     """Run a process to a good end, and return what it printed. That is kept in `folder`."""
     output = folder / "printed.txt"
     with forked(arguments, output, cwd=cwd, **environment) as process:
-        process.join()
+        process.join(_LONGEST_RUN_SECONDS)
     assert process.exitcode == 0
     return output.read_text(encoding="utf-8")
 

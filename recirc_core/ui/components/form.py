@@ -149,14 +149,18 @@ class Form:
         name = flag or kind
         button = gr.Button(label, variant=variant, elem_id=f"start-{name}", **options)
         self.buttons[f"start_{name}"] = button
-        self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
+        self._note_first_tabs(kind)
         overrides = {flag: True} if flag else {}
         self._jobs_of_buttons[f"start-{name}"] = (kind, overrides)
 
     def start_on(self, event: Any, kind: str) -> None:
         """Start a feature's job on a component's event, such as `box.submit`."""
-        self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
+        self._note_first_tabs(kind)
         self._start_events.append((event, f"() => recirc.start('{kind}')"))
+
+    def _note_first_tabs(self, kind: str) -> None:
+        """Note that a feature's jobs belong to the first tabs from which one can be started."""
+        self.tabs_of_kind.setdefault(kind, dict(self._current_tabs))
 
     def started_by_script(self, kind: str) -> None:
         """Note that a feature's jobs belong to these tabs, wherever any button of its stands."""
@@ -209,7 +213,8 @@ class Form:
     def _wire_controls(self) -> None:
         for name, control in self._controls.items():
             if isinstance(control, gr.Textbox):
-                continue
+                continue  # main.js and number-boxes.js listen to these themselves.
+            # A file reports some input only as a change.
             event = control.change if isinstance(control, gr.File) else control.input
             script = f"(value) => recirc.entered({{ {name}: value }})"
             _run_in_browser(event, script, inputs=control)
